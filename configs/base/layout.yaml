@@ -1,0 +1,4 @@
+# One's own boxes and labels, without pixels.
+_BASE_: small.yaml
+MODEL:
+  BACKBONE: {CONV_BODY: none}

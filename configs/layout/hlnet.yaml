@@ -1,0 +1,4 @@
+_BASE_: ../base/layout.yaml
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: HLNetPredictor

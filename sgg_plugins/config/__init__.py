@@ -1,0 +1,1 @@
+"""Config keys, their files, and what follows from them."""

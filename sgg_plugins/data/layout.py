@@ -1,0 +1,60 @@
+"""The JSON data set layout: Open Images as PySGG distributes it, and the format for one's own data.
+
+    images/<img_fn>.jpg
+    annotations/categories_dict.json     {"obj": [names], "rel": [names]}
+    annotations/vrd-<split>-anno.json    [{img_fn, img_size, bbox, det_labels, rel}]
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sgg_plugins.data.images import ImageFolder
+from sgg_plugins.data.records import read_records
+from sgg_plugins.errors import UserError, some
+from sgg_plugins.files import read_json, write_json
+from sgg_plugins.structures import BACKGROUND, Split, Vocabulary
+
+
+def vocabulary_file(root: Path) -> Path:
+    return root / "annotations" / "categories_dict.json"
+
+
+def annotation_file(root: Path, split: str) -> Path:
+    return root / "annotations" / f"vrd-{split}-anno.json"
+
+
+def read_vocabulary(root: Path) -> Vocabulary:
+    path = vocabulary_file(root)
+    content = read_json(path)
+    lists = []
+    for key in ("obj", "rel"):
+        names = content.get(key) if isinstance(content, dict) else None
+        if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
+            raise UserError(f'{path}: "{key}" must be a list of names, as in {{"obj": ["cup"], "rel": ["on"]}}.')
+        if names[0].startswith("__") and names[0].strip("_").lower() in ("background", "bg", "no_relation"):
+            raise UserError(f'{path}: remove {names[0]} from "{key}", and count the real classes from 0.')
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise UserError(f'{path}: "{key}" lists {some(repeated)} more than once. Give each class its own name.')
+        lists.append((BACKGROUND, *names))
+    return Vocabulary(*lists)
+
+
+def read_split(root: Path, split: str, name: str | None = None) -> Split:
+    path = annotation_file(root, split)
+    if not path.is_file():
+        present = sorted(p.name[len("vrd-") : -len("-anno.json")] for p in path.parent.glob("vrd-*-anno.json"))
+        hint = f" The splits there are: {', '.join(present)}." if present else ""
+        raise UserError(f"The annotations {path} are missing.{hint}")
+    vocabulary = read_vocabulary(root)
+    scenes, clipped = read_records(path, vocabulary, ImageFolder(root / "images").find)
+    return Split(name or split, vocabulary, scenes, clipped)
+
+
+def write_vocabulary(root: Path, objects: Sequence[str], predicates: Sequence[str]) -> None:
+    write_json(vocabulary_file(root), {"obj": list(objects), "rel": list(predicates)})
+
+
+def write_split(root: Path, split: str, records: list[dict[str, Any]]) -> None:
+    write_json(annotation_file(root, split), records, indent=None)

@@ -1,0 +1,161 @@
+"""Reading annotation records: ordinary spellings give the clean result, and wrong conventions are named."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sgg_plugins.errors import UserError, did_you_mean
+from sgg_plugins.files import read_json
+from sgg_plugins.structures import MAX_BOXES, Scene, Vocabulary, clip_boxes
+
+FIELDS = ("img_fn", "img_size", "bbox", "det_labels", "rel")
+
+
+def read_records(
+    path: Path, vocabulary: Vocabulary, find_image: Callable[[str], Path], optional: tuple[str, ...] = ()
+) -> tuple[list[Scene], int]:
+    """The file's scenes with their boxes clipped to the image, and how many boxes that changed.
+
+    Without `det_labels` every label is 0.
+    """
+    records = read_json(path)
+    if isinstance(records, dict) and "img_fn" in records:
+        records = [records]
+    if not isinstance(records, list):
+        found = "a COCO file" if isinstance(records, dict) and "annotations" in records else "something else"
+        raise UserError(f"{path} must hold a list with one record an image ({', '.join(FIELDS)}), but is {found}.")
+    objects, predicates = _ClassReader(vocabulary.objects, "obj"), _ClassReader(vocabulary.predicates, "rel")
+    scenes: dict[str, Scene] = {}
+    for number, record in enumerate(records):
+        try:
+            scene = _scene(record, objects, predicates, find_image, optional)
+            if scene.name in scenes:
+                raise ValueError("an earlier record has the same img_fn. Put all of an image's boxes in one record")
+        except ValueError as error:
+            name = f" ({record['img_fn']})" if isinstance(record, dict) and "img_fn" in record else ""
+            raise UserError(f"{path}, record {number}{name}: {error}.") from None
+        scenes[scene.name] = scene
+    _check_box_convention(path, list(scenes.values()))
+    clipped = [replace(scene, boxes=clip_boxes(scene.boxes, scene.size)) for scene in scenes.values()]
+    moved = sum(int((abs(a.boxes - b.boxes) > 1).any(1).sum()) for a, b in zip(scenes.values(), clipped))
+    return clipped, moved
+
+
+def read_name(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise ValueError(f"img_fn must be a file name, not {value!r}")
+    return str(value).strip().replace("\\", "/")
+
+
+def read_numbers(value: Any, field: str, columns: int | None = None, dtype: type = np.float32) -> np.ndarray:
+    """A list of finite numbers, or of rows of `columns` of them. Null is an empty list."""
+    shape = "numbers" if columns is None else f"lists of {columns} numbers"
+    try:
+        with np.errstate(over="ignore"):
+            array: np.ndarray = np.array([] if value is None else value, dtype)
+    except (TypeError, ValueError):
+        raise ValueError(f"{field} must be a list of {shape}") from None
+    if array.shape == (0,) and columns is not None:
+        return array.reshape(0, columns)
+    if array.ndim == 0 or array.shape[1:] != (() if columns is None else (columns,)):
+        raise ValueError(f"{field} must be a list of {shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{field} holds null, NaN or infinity")
+    return array
+
+
+def read_indices(value: Any, field: str, count: int, what: str, columns: int | None = None) -> np.ndarray:
+    """Whole numbers from 0 to `count` - 1."""
+    array = read_numbers(value, field, columns, np.float64)
+    wrong = (array < 0) | (array >= count) | (array != np.floor(array))
+    if wrong.any():
+        bad = array[wrong][0]
+        hint = ". Indices count from 0, not from 1" if bad == count else ""
+        raise ValueError(f"{field} holds {bad:g}, but there are {count} {what}{hint}")
+    return array.astype(np.int64)
+
+
+def read_boxes(value: Any) -> np.ndarray:
+    boxes = read_numbers(value, "bbox", 4)
+    backwards = (boxes[:, 2:] < boxes[:, :2]).any(1)
+    if backwards.any():
+        raise ValueError(
+            f"the box {boxes[backwards][0].tolist()} ends before it starts. "
+            "Boxes are [x1, y1, x2, y2], not [x, y, width, height] or [x1, x2, y1, y2]"
+        )
+    return boxes
+
+
+class _ClassReader:
+    """Classes as indices from 0 or as names, to indices from 1."""
+
+    def __init__(self, names: tuple[str, ...], key: str) -> None:
+        self.index, self.key = {name: i for i, name in enumerate(names[1:])}, key
+
+    def __call__(self, values: Any, field: str) -> np.ndarray:
+        if isinstance(values, list):
+            values = [self._named(value, field) if isinstance(value, str) else value for value in values]
+        return read_indices(values, field, len(self.index), f'names in "{self.key}"') + 1
+
+    def _named(self, text: str, field: str) -> int:
+        if text in self.index:
+            return self.index[text]
+        if text.strip().isdecimal():
+            return int(text)
+        hint = did_you_mean(text, self.index).rstrip("?")
+        raise ValueError(f'{field} holds {text!r}, which is not in "{self.key}"{"." if hint else ""}{hint}')
+
+
+def _scene(
+    record: Any,
+    objects: _ClassReader,
+    predicates: _ClassReader,
+    find_image: Callable[[str], Path],
+    optional: tuple[str, ...],
+) -> Scene:
+    if not isinstance(record, dict):
+        raise ValueError(f"a record must be an object with the fields {', '.join(FIELDS)}")
+    if missing := [field for field in FIELDS if field not in record and field not in optional]:
+        raise ValueError(f"it has no {' or '.join(missing)}; its fields are {', '.join(record)}")
+    name, boxes = read_name(record["img_fn"]), read_boxes(record["bbox"])
+    size = read_numbers(record["img_size"], "img_size")
+    if size.shape != (2,) or (size < 1).any() or (size != np.floor(size)).any():
+        raise ValueError(f"img_size must be [width, height] in whole pixels, not {record['img_size']}")
+    if len(boxes) > MAX_BOXES:
+        raise ValueError(f"it has {len(boxes)} boxes, and the limit is {MAX_BOXES} an image")
+    labels = objects(record["det_labels"], "det_labels") if "det_labels" in record else np.zeros(len(boxes), np.int64)
+    if len(labels) != len(boxes):
+        raise ValueError(f"it has {len(boxes)} boxes but {len(labels)} det_labels")
+
+    rel = record.get("rel") or []
+    try:
+        if not (isinstance(rel, list) and all(isinstance(row, list) and len(row) == 3 for row in rel)):
+            raise ValueError("rel must be a list of triplets")
+        ends = read_indices([row[:2] for row in rel], "rel", len(boxes), "boxes", columns=2)
+        relations = np.column_stack([ends, predicates([row[2] for row in rel], "rel")])
+    except ValueError as error:
+        raise ValueError(f"{error}. A relation is [subject's box index, object's box index, predicate]") from None
+    return Scene(name, find_image(name), (int(size[0]), int(size[1])), boxes, labels, relations)
+
+
+def _check_box_convention(path: Path, scenes: list[Scene]) -> None:
+    """Mistakes that no single box shows."""
+    if not any(len(scene.boxes) for scene in scenes):
+        return
+    boxes = np.concatenate([scene.boxes for scene in scenes])
+    sizes = np.repeat([scene.size for scene in scenes], [len(scene.boxes) for scene in scenes], axis=0)
+    if boxes.max() <= 1.5 and sizes.max() > 2:
+        raise UserError(f"{path}: every coordinate is between 0 and 1. Boxes are in pixels; multiply by img_size.")
+    # Real annotations cross the edge now and then, but hardly ever lie mostly beyond it.
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    outside, outside_if_swapped = ((centres > limit).any(1).mean() for limit in (sizes, sizes[:, ::-1]))
+    if outside > 0.03 and outside * len(boxes) >= 3:
+        cause = (
+            "They fit with x and y swapped: img_size is [width, height] and boxes are [x1, y1, x2, y2]."
+            if outside_if_swapped < outside / 4
+            else "Were the images scaled after labelling? Give boxes in the pixels of img_size."
+        )
+        raise UserError(f"{path}: {outside:.0%} of the boxes lie mostly outside their image. {cause}")

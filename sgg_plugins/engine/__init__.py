@@ -1,0 +1,1 @@
+"""One training loop and one test loop, for every backend and predictor."""

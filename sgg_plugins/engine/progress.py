@@ -1,0 +1,55 @@
+"""The log, and progress bars."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger("sgg_plugins")
+
+
+class _Stdout(logging.Handler):
+    """Looks sys.stdout up for each line, so that a progress bar can keep the lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stdout, flush=True)
+
+
+@contextmanager
+def logging_to(handler: logging.Handler) -> Iterator[None]:
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.close()
+
+
+def console_handler() -> logging.Handler:
+    return _Stdout()
+
+
+def file_handler(path: Path) -> logging.Handler:
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    return handler
+
+
+def progress_bar(shown: bool) -> Progress:
+    """Only on a terminal. Tasks have a `status` field."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[status]}", markup=False),
+        console=Console(),
+        transient=True,
+        refresh_per_second=2,
+        disable=not (shown and sys.stdout.isatty()),
+    )

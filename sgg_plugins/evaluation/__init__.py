@@ -1,0 +1,1 @@
+"""One streaming evaluator with one matcher under every metric."""

@@ -1,0 +1,81 @@
+"""From one image's pair scores to the ranked lists of triplets that the metrics look at."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from sgg_plugins.evaluation import relation_nms
+from sgg_plugins.structures import Prediction
+
+TOP = 100  # No metric looks further down a list.
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """Triplets, best first."""
+
+    rows: np.ndarray  # of the prediction's pairs
+    predicates: np.ndarray
+
+
+def top_indices(scores: np.ndarray, count: int = TOP) -> np.ndarray:
+    """The highest scores' positions, best first. Among equal scores the earlier one wins."""
+    if len(scores) <= count:
+        return (-scores).argsort(kind="stable")
+    contenders = (scores >= np.partition(scores, -count)[-count]).nonzero()[0]
+    return contenders[(-scores[contenders]).argsort(kind="stable")[:count]]
+
+
+def true_pair_rows(prediction: Prediction, true_relations: np.ndarray) -> np.ndarray:
+    """The first rows whose pair of box indices has a true relation, for A@K."""
+    size = max(len(prediction.boxes), true_relations[:, :2].max(initial=0) + 1)
+    related = np.zeros((size, size), bool)
+    related[true_relations[:, 0], true_relations[:, 1]] = True
+    return related[prediction.pairs[:, 0], prediction.pairs[:, 1]].nonzero()[0]
+
+
+def _best_rows(prediction: Prediction) -> np.ndarray:
+    """The rows with the highest triplet scores. They hold the best triplets of any list that is ranked by score."""
+    best = torch.from_numpy(prediction.rel_scores)[:, 1:].amax(1).numpy()  # Three times as fast as numpy here.
+    scores = best * prediction.pair_confidence()
+    if len(scores) <= TOP or scores[TOP:].max() <= scores[:TOP].min():
+        return np.arange(min(len(scores), TOP))
+    return top_indices(scores)
+
+
+def prune(prediction: Prediction, true_relations: np.ndarray | None, nms_iou: float | None = None) -> Prediction:
+    """Keep the pairs that some metric needs, in their order. `true_relations` is given where A@K applies."""
+    keep = np.zeros(len(prediction.pairs), bool)
+    keep[:TOP] = keep[_best_rows(prediction)] = True
+    if true_relations is not None:
+        keep[true_pair_rows(prediction, true_relations)] = True
+    if nms_iou is not None:
+        groups = relation_nms.rival_groups(prediction, nms_iou)
+        keep[relation_nms.assign(prediction, nms_iou)[0][:TOP]] = True
+        keep = np.isin(groups, groups[keep])  # A pair's predicate depends on its rivals.
+    return prediction.take(keep.nonzero()[0])
+
+
+def constrained(prediction: Prediction, nms_iou: float | None) -> Ranked:
+    """One predicate a pair: its best one, with the pairs in the order given."""
+    if nms_iou is not None:
+        return Ranked(*relation_nms.assign(prediction, nms_iou))
+    return Ranked(np.arange(len(prediction.pairs)), prediction.rel_scores[:, 1:].argmax(1) + 1)
+
+
+def unconstrained(prediction: Prediction) -> Ranked:
+    """The best of all pair × predicate scores."""
+    scores = prediction.rel_scores * prediction.pair_confidence()[:, None]
+    scores[:, 0] = -1
+    foreground = scores.size - len(scores)
+    return Ranked(*np.divmod(top_indices(scores.ravel())[:foreground], scores.shape[1]))
+
+
+def best_two(prediction: Prediction) -> tuple[Ranked, np.ndarray]:
+    """Open Images: each pair offers its two best predicates. Returns the best triplets above 1e-5 and their scores."""
+    offered = np.argsort(-prediction.rel_scores[:, 1:], axis=1, kind="stable")[:, :2] + 1
+    scores = (np.take_along_axis(prediction.rel_scores, offered, 1) * prediction.pair_confidence()[:, None]).ravel()
+    top = top_indices(scores)
+    top = top[scores[top] > 1e-5]
+    return Ranked(top // offered.shape[1], offered.ravel()[top]), scores[top]

@@ -1,0 +1,42 @@
+"""The object classifier and the frequency table, which every model applies in the same way."""
+
+import torch
+from torch import Tensor, nn
+
+from sgg_plugins.models.interface import Objects, Targets, Task, best_foreground
+from sgg_plugins.models.layers import Linear, widen
+
+
+def given_logits(class_probs: Tensor) -> Tensor:
+    """The input distribution as logits; a one-hot one stays exactly one-hot under softmax."""
+    return class_probs.log().clamp(min=-1000)
+
+
+class ObjectClassifier(nn.Module):
+    """[O, D] to logits [O, K]. In PredCls it has no parameters and repeats the given labels."""
+
+    def __init__(self, task: Task, width: int) -> None:
+        super().__init__()
+        self.linear = None if task.labels_given else Linear(width, task.num_objects)
+
+    def forward(self, nodes: Tensor, objects: Objects) -> Tensor:
+        return given_logits(objects.class_probs) if self.linear is None else widen(self.linear(nodes))
+
+
+class FrequencyBias(nn.Module):
+    """f_ij: log P(predicate | classes of i and j) in the training set, [M, C].
+
+    Testing looks it up by the reported labels; training by the true ones, where a box has one.
+    """
+
+    def __init__(self, task: Task, trainable: bool = True) -> None:
+        super().__init__()
+        self.table = nn.Parameter(task.log_frequencies.clone(), requires_grad=trainable)
+
+    def forward(self, object_logits: Tensor, objects: Objects, targets: Targets | None) -> Tensor:
+        if targets is None:
+            labels = objects.decode(object_logits.detach())
+        else:
+            labels = torch.where(targets.labels > 0, targets.labels, best_foreground(object_logits))
+        subject, object_ = objects.graph.ends(labels, labels)
+        return self.table.flatten(0, 1).index_select(0, subject * len(self.table) + object_)

@@ -1,0 +1,1 @@
+"""HL-Net: Heterophily Learning Network for Scene Graph Generation (Lin et al., CVPR 2022)."""

@@ -1,0 +1,1 @@
+"""KWGNN: Kumaraswamy Wavelet for Heterophilic Scene Graph Generation (Chen et al., AAAI 2024)."""

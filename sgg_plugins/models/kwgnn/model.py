@@ -1,0 +1,92 @@
+"""KWGNN put together (Eq. 10 and 11)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from torch import nn
+
+from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier
+from sgg_plugins.models.features import Extras, FeatureEncoder
+from sgg_plugins.models.interface import Objects, Output, RelationModel, Targets, Task
+from sgg_plugins.models.kwgnn.attention import AttentionBank
+from sgg_plugins.models.kwgnn.incidence import Incidence
+from sgg_plugins.models.kwgnn.scorers import GraphRCNNScorer, PairScorer, RelMNScorer, VCTreeScorer
+from sgg_plugins.models.kwgnn.wavelets import PolynomialBank, kumaraswamy, low_pass, pagerank
+from sgg_plugins.models.layers import Linear, widen
+from sgg_plugins.models.losses import classification_losses, focal_loss
+
+
+@dataclass(frozen=True)
+class KWGNNSettings:
+    """The defaults are the paper's."""
+
+    width: int = 1024
+    mask_channels: int = 32
+    num_filters: int = 3  # C
+    filter: Literal["kumaraswamy", "gnn", "gat", "gpr"] = "kumaraswamy"
+    graph: Literal["vctree", "graph_rcnn", "relmn"] = "vctree"
+    top_k: int = 128
+    focal_alpha: float = 0.1
+    focal_gamma: float = 2.0
+    frequency_bias: bool = False
+    extras: Extras = Extras()
+
+
+class KWGNN(RelationModel):
+    def __init__(self, task: Task, settings: KWGNNSettings) -> None:
+        super().__init__()
+        self.settings = s = settings
+        self.features = FeatureEncoder(task, s.width, s.mask_channels, s.extras)
+        self.roles = Linear(s.width, 2 * s.width, bias=False)  # The graph is undirected, so direction is a feature.
+        self.scorer = _scorer(task, s)
+        self.phi1 = _layers(s.width, 3)
+        self.bank = _bank(s)  # includes the first linear layer of φ₂
+        self.phi2 = nn.Sequential(nn.ReLU(), *_layers(s.width, 2))
+        self.object_classifier = ObjectClassifier(task, s.width)
+        self.pair_classifier = nn.Sequential(nn.Dropout(s.extras.dropout), Linear(s.width, task.num_predicates))
+        self.freq_bias = FrequencyBias(task) if s.frequency_bias else None
+
+    def forward(self, objects: Objects, targets: Targets | None = None) -> Output:
+        graph, s, losses = objects.graph, self.settings, {}
+        features = self.features(objects)
+        subject, object_ = graph.ends(*self.roles(features.nodes).chunk(2, 1))
+        pairs = features.pairs + subject + object_
+
+        relatedness = self.scorer(features.nodes, pairs, objects)
+        incidence = Incidence(graph, self.scorer.weights(relatedness, graph))
+        nodes, pairs = self.bank(self.phi1(features.nodes), self.phi1(pairs), incidence)
+
+        object_logits = self.object_classifier(self.phi2(nodes), objects)
+        pair_logits = widen(self.pair_classifier(self.phi2(pairs)))
+        if self.freq_bias is not None:
+            pair_logits = pair_logits + self.freq_bias(object_logits, objects, targets)
+
+        if targets is not None:
+            criterion = partial(focal_loss, alpha=s.focal_alpha, gamma=s.focal_gamma)
+            losses = classification_losses(criterion, object_logits, pair_logits, targets)
+            losses["loss_pair_score"] = self.scorer.loss(relatedness, graph, targets)
+        return Output(object_logits, pair_logits, losses)
+
+
+def _layers(width: int, count: int) -> nn.Sequential:
+    """Linear layers with ReLU, started so that six of them in a row keep the signal's size."""
+    layers = nn.Sequential()
+    for _ in range(count):
+        layer = Linear(width, width)
+        nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        layers.extend(nn.Sequential(layer, nn.ReLU()))
+    return layers
+
+
+def _bank(s: KWGNNSettings) -> nn.Module:
+    if s.filter == "gat":
+        return AttentionBank(s.width, s.num_filters)
+    family = {"kumaraswamy": kumaraswamy, "gnn": low_pass, "gpr": pagerank}[s.filter]
+    return PolynomialBank(s.width, family(s.num_filters), trainable=s.filter == "gpr")
+
+
+def _scorer(task: Task, s: KWGNNSettings) -> PairScorer:
+    if s.graph == "graph_rcnn":
+        return GraphRCNNScorer(task.num_objects, s.top_k)
+    return {"vctree": VCTreeScorer, "relmn": RelMNScorer}[s.graph](s.width)

@@ -1,0 +1,92 @@
+"""The records that data sets, backends and the evaluator exchange.
+
+In memory, class 0 is background for both objects and predicates, as in the host. Files count from 0 without it.
+Boxes are float32 (x1, y1, x2, y2) in inclusive pixels of the original image.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+Mode = Literal["predcls", "sgcls", "sgdet"]
+Protocol = Literal["vg", "oi"]
+
+BACKGROUND = "__background__"
+MAX_BOXES = 300  # Per image. HL-Net's edge signs grow with the cube of this number.
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Class names, background first."""
+
+    objects: tuple[str, ...]
+    predicates: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One annotated image."""
+
+    name: str
+    path: Path
+    size: tuple[int, int]  # width, height
+    boxes: np.ndarray  # [N, 4]
+    labels: np.ndarray  # [N]
+    relations: np.ndarray  # [T, 3]: subject, object, predicate
+    verbatim: bool = False  # Use the stored pixels without EXIF rotation or size check, as the host does for VG.
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    vocabulary: Vocabulary
+    scenes: list[Scene]
+    boxes_over_edge: int = 0  # How many were clipped while reading.
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One image's scene graph."""
+
+    name: str
+    boxes: np.ndarray  # [N, 4]
+    labels: np.ndarray  # [N]
+    scores: np.ndarray  # [N]
+    pairs: np.ndarray  # [M, 2], ranked best first
+    rel_scores: np.ndarray  # [M, predicates], background first
+
+    @classmethod
+    def empty(cls, name: str, num_predicates: int) -> "Prediction":
+        """No box was found."""
+        no_index, no_score = np.zeros((0, 2), np.int64), np.zeros((0, num_predicates), np.float32)
+        return cls(name, np.zeros((0, 4), np.float32), no_index[:, 0], no_score[:, 0], no_index, no_score)
+
+    def take(self, rows: np.ndarray | slice) -> "Prediction":
+        """The same objects with the given pairs only."""
+        return replace(self, pairs=self.pairs[rows], rel_scores=self.rel_scores[rows])
+
+    def pair_confidence(self) -> np.ndarray:
+        """Subject score × object score, for each pair."""
+        return self.scores[self.pairs[:, 0]] * self.scores[self.pairs[:, 1]]
+
+    def triplet_scores(self) -> np.ndarray:
+        """Each pair's score with its best foreground predicate."""
+        return self.pair_confidence() * self.rel_scores[:, 1:].max(axis=1)
+
+    def ranked(self) -> "Prediction":
+        return self.take(np.argsort(-self.triplet_scores(), kind="stable"))
+
+
+def clip_boxes(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.clip(boxes, 0, np.array(size * 2, np.float32) - 1, dtype=np.float32)
+
+
+def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Inclusive-pixel IoU of broadcast boxes [..., 4], with the host's order of operations."""
+    width = np.maximum(np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0]) + 1, 0)
+    height = np.maximum(np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1]) + 1, 0)
+    area_a, area_b = ((x[..., 2] - x[..., 0] + 1) * (x[..., 3] - x[..., 1] + 1) for x in (a, b))
+    common = width * height
+    return common / (area_a + area_b - common)
