@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sgg_plugins.backends.predictors import register_predictor
     from sgg_plugins.backends.resolve import load_config
-    from sgg_plugins.commands.generator import SceneGraph, SceneGraphGenerator, Triplet
+    from sgg_plugins.commands.generator import SceneGraph, SceneGraphGenerator
     from sgg_plugins.errors import UserError
+    from sgg_plugins.structures import Triplet
 
 __version__ = "0.1.0"
 __all__ = ["SceneGraph", "SceneGraphGenerator", "Triplet", "UserError", "load_config", "register", "register_predictor"]
 
-_MODULES = {"register_predictor": "backends.predictors", "load_config": "backends.resolve", "UserError": "errors"}
+_MODULES = {
+    "SceneGraph": "commands.generator",
+    "SceneGraphGenerator": "commands.generator",
+    "Triplet": "structures",
+    "UserError": "errors",
+    "load_config": "backends.resolve",
+    "register_predictor": "backends.predictors",
+}
 
 
 def register() -> None:
@@ -27,6 +35,6 @@ def register() -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"sgg_plugins.{_MODULES.get(name, 'commands.generator')}"), name)
+    return getattr(import_module(f"sgg_plugins.{_MODULES[name]}"), name)

@@ -24,7 +24,9 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
-        raise UserError(f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        raise UserError(
+            f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
+        ) from None
 
 
 @contextmanager

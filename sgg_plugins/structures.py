@@ -79,6 +79,22 @@ class Prediction:
         return self.take(np.argsort(-self.triplet_scores(), kind="stable"))
 
 
+@dataclass(frozen=True)
+class Triplet:
+    """One relation by name. The indices are rows of the scene graph's boxes."""
+
+    subject: str
+    predicate: str
+    object: str
+    score: float
+    subject_index: int
+    object_index: int
+
+    def __str__(self) -> str:
+        subject, object_ = f"{self.subject} {self.subject_index}", f"{self.object} {self.object_index}"
+        return f"{self.score:.3f}  {subject} - {self.predicate} - {object_}"
+
+
 def clip_boxes(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.clip(boxes, 0, np.array(size * 2, np.float32) - 1, dtype=np.float32)
 

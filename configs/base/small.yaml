@@ -12,6 +12,7 @@ MODEL:
     MASK_CHANNELS: 8
     HLNET: {HIDDEN_DIM: 128, ART: {FFN_DIM: 256}, HMP: {EDGE_DIM: 16}}
     KWGNN: {HIDDEN_DIM: 128}
+    PREDICT_USE_BIAS: False
     EXTRAS: {GEOMETRY: True, DROPOUT: 0.1}
     # The host's predictors, with BACKEND host
     CONTEXT_HIDDEN_DIM: 128

@@ -30,6 +30,9 @@ class SceneModel(nn.Module):
     def load_detector(self, weights: dict[str, Tensor], source: str) -> None:
         raise NotImplementedError
 
+    def trainable_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters() if parameter.requires_grad)
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device

@@ -47,7 +47,7 @@ def build_predictor(cfg: CfgNode, statistics: Statistics, map_channels: int, glo
 
 
 def _extras(head: CfgNode) -> Extras:
-    return Extras(geometry=head.EXTRAS.GEOMETRY, dropout=head.EXTRAS.DROPOUT)
+    return Extras(**{key.lower(): value for key, value in head.EXTRAS.items()})
 
 
 @register_predictor("HLNetPredictor")

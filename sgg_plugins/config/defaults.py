@@ -44,6 +44,8 @@ PLUGIN_KEYS: dict[str, Any] = {
     # Additions to both models that neither paper has
     f"{HEAD}.EXTRAS.GEOMETRY": False,  # an MLP on relative box geometry, added to B_ij
     f"{HEAD}.EXTRAS.DROPOUT": 0.0,
+    f"{HEAD}.EXTRAS.FOREGROUND_LOSS": 0.0,  # weight of a cross-entropy among the predicates of related pairs
+    f"{HEAD}.EXTRAS.BLIND": 0.0,  # the chance that a training image is shown without its appearance
     # Training
     "SOLVER.OPTIMIZER": "SGD",  # or Adam, AdamW; only SGD's rate is multiplied by the batch size
     "SOLVER.EPOCHS": 0,  # above 0: replaces MAX_ITER

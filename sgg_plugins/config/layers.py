@@ -65,7 +65,7 @@ def _collect(node: yaml.MappingNode, prefix: str, values: dict[str, Any], path: 
         elif key in values:
             raise UserError(f"{path}, line {name.start_mark.line + 1}: {key} is set twice. Remove one.")
         elif isinstance(value, yaml.SequenceNode):
-            values[key] = [item.value for item in value.value]
+            values[key] = [str(item.value).replace(CONFIG_DIR_TOKEN, str(path.parent)) for item in value.value]
         else:
             values[key] = value.value.replace(CONFIG_DIR_TOKEN, str(path.parent))
 

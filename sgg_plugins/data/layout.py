@@ -1,8 +1,8 @@
 """The JSON data set layout: Open Images as PySGG distributes it, and the format for one's own data.
 
-    images/<img_fn>.jpg
-    annotations/categories_dict.json     {"obj": [names], "rel": [names]}
-    annotations/vrd-<split>-anno.json    [{img_fn, img_size, bbox, det_labels, rel}]
+images/<img_fn>.jpg
+annotations/categories_dict.json     {"obj": [names], "rel": [names]}
+annotations/vrd-<split>-anno.json    [{img_fn, img_size, bbox, det_labels, rel}]
 """
 
 from collections import Counter

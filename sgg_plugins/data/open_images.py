@@ -78,7 +78,11 @@ def _read_descriptions(path: Path) -> dict[str, str]:
         if len(row) < 2 or not all(row[:2]) or any(row[2:]):
             raise UserError(f"{path}, line {line}: expected an id and a name, found {','.join(row)!r}.")
         key, name = row[:2]
-        is_header = not names and name.lower().replace(" ", "").replace("_", "") in ("displayname", "name", "description")
+        is_header = not names and name.lower().replace(" ", "").replace("_", "") in (
+            "displayname",
+            "name",
+            "description",
+        )
         if not is_header and key not in names:
             names[key] = f"{name} ({key})" if name in names.values() else name
     return names

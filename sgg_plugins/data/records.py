@@ -17,11 +17,16 @@ FIELDS = ("img_fn", "img_size", "bbox", "det_labels", "rel")
 def read_records(
     path: Path, vocabulary: Vocabulary, find_image: Callable[[str], Path], optional: tuple[str, ...] = ()
 ) -> tuple[list[Scene], int]:
-    """The file's scenes with their boxes clipped to the image, and how many boxes that changed.
+    return parse_records(read_json(path), path, vocabulary, find_image, optional)
 
-    Without `det_labels` every label is 0.
+
+def parse_records(
+    records: Any, path: Path | str, vocabulary: Vocabulary, find_image: Callable[[str], Path], optional: tuple[str, ...]
+) -> tuple[list[Scene], int]:
+    """The scenes with their boxes clipped to the image, and how many boxes that changed.
+
+    `path` names the records in messages. Without `det_labels` every label is 0.
     """
-    records = read_json(path)
     if isinstance(records, dict) and "img_fn" in records:
         records = [records]
     if not isinstance(records, list):
@@ -141,7 +146,7 @@ def _scene(
     return Scene(name, find_image(name), (int(size[0]), int(size[1])), boxes, labels, relations)
 
 
-def _check_box_convention(path: Path, scenes: list[Scene]) -> None:
+def _check_box_convention(path: Path | str, scenes: list[Scene]) -> None:
     """Mistakes that no single box shows."""
     if not any(len(scene.boxes) for scene in scenes):
         return

@@ -43,7 +43,9 @@ def training_batches(cfg: CfgNode, scenes: Sequence[Scene], runtime: Runtime, st
 def test_batches(cfg: CfgNode, images: int, runtime: Runtime) -> list[Batch]:
     """Every process gets equally many batches, of which the last may be empty, and each image is in exactly one."""
     size = max(cfg.TEST.IMS_PER_BATCH, runtime.world_size)
-    shares = (range(first, min(first + size, images))[runtime.rank :: runtime.world_size] for first in range(0, images, size))
+    shares = (
+        range(first, min(first + size, images))[runtime.rank :: runtime.world_size] for first in range(0, images, size)
+    )
     return [[(index, 0) for index in share] for share in shares]
 
 

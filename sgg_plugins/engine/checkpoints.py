@@ -18,10 +18,11 @@ FINAL, BEST = "model_final.pth", "model_best.pth"
 
 @dataclass
 class Checkpoint:
-    """Everything that a run needs, with no path in it that has to exist. A host checkpoint has only the first two."""
+    """Everything that a run needs, with no path in it that has to exist. A host checkpoint has only the first three."""
 
     model: dict[str, Tensor]
     iteration: int = 0
+    finished: bool = True  # whether the schedule had ended
     config: dict[str, Any] | None = None  # by dotted key
     vocabulary: Vocabulary | None = None
     predicate_counts: list[int] | None = None

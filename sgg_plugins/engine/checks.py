@@ -71,7 +71,10 @@ def _data(cfg: CfgNode, names: list[str]) -> Path:
         missing = [path for path in files.missing() if path != files.images or derived.has_pixels(cfg)]
     else:
         root, (kind, _) = derived.layout_root(cfg, names[0]).absolute(), derived.parse_dataset_name(names[0])
-        needed = [layout.vocabulary_file(root), *(layout.annotation_file(root, derived.parse_dataset_name(n)[1]) for n in names)]
+        needed = [
+            layout.vocabulary_file(root),
+            *(layout.annotation_file(root, derived.parse_dataset_name(n)[1]) for n in names),
+        ]
         needed += [root / "images"] * derived.has_pixels(cfg)
         missing = [] if kind == "demo" else [path for path in dict.fromkeys(needed) if not path.exists()]
         if missing == [layout.annotation_file(root, "test")]:
@@ -92,7 +95,9 @@ def read_checked(backend: Backend, name: str) -> Split:
         raise UserError(f"{name} holds no image.")
     if derived.has_pixels(backend.cfg):
         with ThreadPoolExecutor() as pool:
-            parts = pool.map(lambda i: list(map(image_problem, split.scenes[i : i + 256])), range(0, len(split.scenes), 256))
+            parts = pool.map(
+                lambda i: list(map(image_problem, split.scenes[i : i + 256])), range(0, len(split.scenes), 256)
+            )
             problems = enumerate(problem for part in parts for problem in part)
         if wrong := [f"\n  record {i} ({split.scenes[i].name}): {problem}" for i, problem in problems if problem]:
             file = name if derived.is_visual_genome(name) else _annotations(backend.cfg, name)
@@ -111,4 +116,6 @@ def overlap(training: Split, other: Split) -> str | None:
     shared = [scene.name for scene in other.scenes if scene.name in trained_on]
     if not shared or other.name == training.name:
         return None
-    return f"{len(shared)} images of {other.name} are also in {training.name}, which flatters its scores: {some(shared)}."
+    return (
+        f"{len(shared)} images of {other.name} are also in {training.name}, which flatters its scores: {some(shared)}."
+    )

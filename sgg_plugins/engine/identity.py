@@ -63,7 +63,17 @@ def model_differences(saved: Mapping[str, Any], cfg: CfgNode) -> list[str]:
 
 def config_digest(cfg: CfgNode) -> str:
     """Equal for configs that give the same result."""
-    values = sorted((key, value) for key, value in flatten(cfg).items() if not key.startswith(_NO_EFFECT))
+    return _digest(flatten(cfg), _NO_EFFECT)
+
+
+def settings_digest(trained: Mapping[str, Any], tested: CfgNode) -> str:
+    """Equal for results that differ in nothing but their seed and their paths."""
+    paths = (*_NO_EFFECT, "SEED", "MODEL.WEIGHT", "DATASETS.ROOT", "MODEL.PRETRAINED_DETECTOR_CKPT")
+    return _digest(trained, paths) + _digest(flatten(tested), (*paths, "SOLVER."))
+
+
+def _digest(config: Mapping[str, Any], ignored: tuple[str, ...]) -> str:
+    values = sorted((key, value) for key, value in config.items() if not key.startswith(ignored))
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 

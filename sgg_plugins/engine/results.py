@@ -52,7 +52,9 @@ def test_and_write(
     folder, strength = Path(cfg.OUTPUT_DIR), cfg.TEST.LOGIT_ADJUSTMENT
     counts = state.predicate_counts or (statistics.predicate_counts(training) if training else None)
     if strength and counts is None:
-        raise UserError("TEST.LOGIT_ADJUSTMENT needs the training split, since this checkpoint has no predicate counts.")
+        raise UserError(
+            "TEST.LOGIT_ADJUSTMENT needs the training split, since this checkpoint has no predicate counts."
+        )
     spectrum, held = SpectrumRecorder(model), []
 
     with atomic_write(folder / prediction_file.FILE_NAME) if runtime.is_main else nullcontext() as file:
@@ -64,7 +66,9 @@ def test_and_write(
 
         with progress_bar(runtime.is_main) as progress:
             rules = rules_for(backend, split, final=True)
-            evaluator, seconds = run_split(backend, model, split, runtime, progress, rules, (counts or (), strength), keep)
+            evaluator, seconds = run_split(
+                backend, model, split, runtime, progress, rules, (counts or (), strength), keep
+            )
         if not runtime.is_main:
             return None
         (folder / METRICS_FILE).unlink(missing_ok=True)  # It is written last, and vouches for the other files.
@@ -78,10 +82,12 @@ def test_and_write(
     result["run"] = {
         "seed": (state.config or flatten(cfg))["SEED"],
         "iteration": state.iteration,
-        "parameters": sum(p.numel() for p in model.parameters() if p.requires_grad),
+        "parameters": model.trainable_parameters(),
         "seconds_per_image": seconds,
         "device": runtime.device.type,
+        "finished": state.finished,
         "config_digest": identity.config_digest(cfg),
+        "settings_digest": identity.settings_digest(state.config or flatten(cfg), cfg),
         "conditions": {key: value for key, value in flatten(cfg).items() if key.startswith(_PROTOCOL)}
         | {
             "INPUT.MIRROR_PROB": derived.mirror_probability(cfg),

@@ -73,7 +73,8 @@ def test(cfg: CfgNode) -> dict[str, Any] | None:
         model = load_model(cfg, backend, state, path, split.vocabulary).to(runtime.device)
         training = _training_split(backend, split, state)
         with _writing_to(cfg, runtime):
-            log.info(f"Testing {path} (iteration {state.iteration})\n{statistics.describe(split)}")
+            stage = "" if state.finished else ", before the end of training"
+            log.info(f"Testing {path} (iteration {state.iteration}{stage})\n{statistics.describe(split)}")
             return results.test_and_write(cfg, backend, model, state, split, training, runtime)
 
 
@@ -108,13 +109,15 @@ def start_run(cfg: CfgNode, backend: Backend, training: Split) -> tuple[SceneMod
             model.load_detector(detector, cfg.MODEL.PRETRAINED_DETECTOR_CKPT)
             origin["detector"] = identity.weights_digest(detector)
     counts = statistics.predicate_counts(training)
-    return model, Checkpoint({}, 0, identity.portable(cfg), training.vocabulary, counts, origin)
+    return model, Checkpoint({}, 0, False, identity.portable(cfg), training.vocabulary, counts, origin)
 
 
 def _resume(cfg: CfgNode, backend: Backend, training: Split, path: Path) -> tuple[SceneModel, Checkpoint]:
     state = Checkpoint.read(path)
     if state.config is None:
-        raise UserError(f"{path} is one of the host's checkpoints. Choose another OUTPUT_DIR, and pass it as MODEL.WEIGHT.")
+        raise UserError(
+            f"{path} is one of the host's checkpoints. Choose another OUTPUT_DIR, and pass it as MODEL.WEIGHT."
+        )
     differences = identity.resume_differences(state.config, cfg)
     if state.origin["data"] != statistics.fingerprint(training):
         differences.append("DATASETS.ROOT holds other training annotations than it did")
@@ -151,10 +154,14 @@ def _writing_to(cfg: CfgNode, runtime: Runtime) -> Iterator[None]:
             try:
                 stack.enter_context(FileLock(folder / ".lock", timeout=0))
             except Timeout:
-                raise UserError(f"Another command is using {folder}. Wait for it, or choose another OUTPUT_DIR.") from None
+                raise UserError(
+                    f"Another command is using {folder}. Wait for it, or choose another OUTPUT_DIR."
+                ) from None
             for partial in folder.glob(".*.partial"):  # left by a process that was killed while writing
                 partial.unlink()
             stack.enter_context(logging_to(file_handler(folder / "log.txt")))
             predictor = cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR
-            log.info(f"{predictor}, {derived.mode(cfg)}, {cfg.BACKEND} backend, {runtime.device}, {cfg.DTYPE}, in {folder}")
+            log.info(
+                f"{predictor}, {derived.mode(cfg)}, {cfg.BACKEND} backend, {runtime.device}, {cfg.DTYPE}, in {folder}"
+            )
         yield

@@ -54,7 +54,9 @@ def find_device(name: str) -> torch.device:
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index)
         if device.index >= torch.cuda.device_count():
-            raise UserError(f"There is no {device}: PyTorch sees {torch.cuda.device_count()} GPUs. Try MODEL.DEVICE cpu.")
+            raise UserError(
+                f"There is no {device}: PyTorch sees {torch.cuda.device_count()} GPUs. Try MODEL.DEVICE cpu."
+            )
     return device
 
 

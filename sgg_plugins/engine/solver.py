@@ -19,7 +19,9 @@ def make_optimizer(solver: CfgNode, model: SceneModel) -> torch.optim.Optimizer 
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            factor, decay = (solver.BIAS_LR_FACTOR, solver.WEIGHT_DECAY_BIAS) if "bias" in name else (1, solver.WEIGHT_DECAY)
+            factor, decay = (
+                (solver.BIAS_LR_FACTOR, solver.WEIGHT_DECAY_BIAS) if "bias" in name else (1, solver.WEIGHT_DECAY)
+            )
             factor *= solver.DETECTOR_LR_FACTOR if name.startswith(model.detector_copies) else 1
             groups.setdefault((applied_rate(solver) * factor, decay), []).append(parameter)
     if not groups:

@@ -1,20 +1,13 @@
 """The training loop."""
 
-import math
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch
 from rich.progress import Progress
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from sgg_plugins.backends.base import Backend, SceneModel
 from sgg_plugins.engine import batches, checkpoints
@@ -43,7 +36,9 @@ class Trainer:
             raise UserError(f"{train.name} has no relation between two boxes, so there is nothing to learn.")
         self.schedule = Schedule(solver, batches.epoch_length(self.cfg, len(self.scenes)))
         if state.iteration > self.schedule.length:
-            raise UserError(f"The run in {self.folder} is already past iteration {self.schedule.length}. Set OUTPUT_DIR.")
+            raise UserError(
+                f"The run in {self.folder} is already past iteration {self.schedule.length}. Set OUTPUT_DIR."
+            )
         optimizer = make_optimizer(solver, model)
         self.step = optimizer and Stepper(solver, model, optimizer, runtime)
         self.best = -1.0
@@ -72,7 +67,7 @@ class Trainer:
             self._save(checkpoints.FINAL)
         elif checkpoints.latest(self.folder) != self.folder / checkpoints.FINAL:
             self._save(checkpoints.FINAL)
-        return self.state
+        return replace(self.state, finished=True)
 
     def _loop(self, progress: Progress, curves: Curves) -> None:
         assert self.step is not None
@@ -139,7 +134,9 @@ class Trainer:
                 "plateau": vars(self.schedule.plateau),
                 "best": self.best,
             }
-        replace(self.state, model=self.model.state_dict(), trainer=trainer).save(self.folder / name)
+        replace(self.state, model=self.model.state_dict(), finished=name == checkpoints.FINAL, trainer=trainer).save(
+            self.folder / name
+        )
         checkpoints.prune(self.folder, self.cfg.SOLVER.KEEP_CHECKPOINTS)
 
 

@@ -64,7 +64,9 @@ def summarise(evaluator: Evaluator, facts: TrainingFacts | None = None) -> Summa
     for prefix, name in (("", "constrained"), ("ng-", "unconstrained")):
         hits = {k: tally.first_hits[name] < k for k in KS}
         metrics |= {f"{prefix}R@{k}": recalls.per_image(hits[k]) for k in KS}
-        metrics |= {f"{prefix}mR@{k}": float(recalls.per_predicate(hits[k])[1:].mean()) if anything else None for k in KS}
+        metrics |= {
+            f"{prefix}mR@{k}": float(recalls.per_predicate(hits[k])[1:].mean()) if anything else None for k in KS
+        }
         metrics |= {f"{prefix}zR@{k}": recalls.per_image(hits[k], zero_shot) for k in KS}
     metrics |= {f"A@{k}": _pooled(tally.first_hits.get("true_pairs"), k) for k in KS}
     if rules.protocol == "oi":
@@ -155,7 +157,8 @@ def _breakdowns(evaluator: Evaluator, true: Triplets, recalls: _Recalls, facts: 
     task = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}[evaluator.rules.mode]
     return {
         "per_predicate": {
-            names[i]: {"triplets": int(totals[i])} | {m: float(v[i]) if totals[i] else None for m, v in by_class.items()}
+            names[i]: {"triplets": int(totals[i])}
+            | {m: float(v[i]) if totals[i] else None for m, v in by_class.items()}
             for i in range(1, len(names))
         },
         "occlusion": {f"C-{task}": among(hidden), f"S-{task}": among(~hidden)},

@@ -35,10 +35,16 @@ def binary_loss(logits: Tensor, positive: Tensor, labelled: Tensor, balanced: bo
 
 
 def classification_losses(
-    criterion: Criterion, object_logits: Tensor, pair_logits: Tensor, targets: Targets
+    criterion: Criterion, object_logits: Tensor, pair_logits: Tensor, targets: Targets, foreground: float = 0.0
 ) -> dict[str, Tensor]:
     """The object and predicate losses, under the names by which they replace the host's own."""
-    return {
+    sampled = pair_logits.index_select(0, targets.pairs)
+    losses = {
         "loss_refine_obj": criterion(object_logits, targets.labels),
-        "loss_rel": criterion(pair_logits.index_select(0, targets.pairs), targets.predicates),
+        "loss_rel": criterion(sampled, targets.predicates),
     }
+    if foreground:
+        # Most rows are background and say nothing of which predicate fits. Label -1 leaves them out.
+        total = F.cross_entropy(widen(sampled[:, 1:]), targets.predicates - 1, ignore_index=-1, reduction="sum")
+        losses["loss_foreground"] = foreground * total / (targets.predicates > 0).sum().clamp(min=1)
+    return losses

@@ -36,7 +36,9 @@ class Preparer:
         if mirrored:
             boxes[:, [0, 2]] = size[0] - 1 - boxes[:, [2, 0]]
         head = self.cfg.MODEL.ROI_RELATION_HEAD
-        return Sample(scene, size, mirrored, boxes, sample_pairs(scene, head.BATCH_SIZE_PER_IMAGE, head.POSITIVE_FRACTION))
+        return Sample(
+            scene, size, mirrored, boxes, sample_pairs(scene, head.BATCH_SIZE_PER_IMAGE, head.POSITIVE_FRACTION)
+        )
 
     def _size(self, scene: Scene) -> tuple[int, int]:
         if not derived.has_pixels(self.cfg):

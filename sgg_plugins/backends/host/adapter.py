@@ -79,7 +79,11 @@ class PluginPredictor(nn.Module):
         output = self.model(objects, targets)
         pair_logits = output.pair_logits.new_zeros(len(subject), output.pair_logits.shape[1])
         pair_logits = pair_logits.index_copy(0, real, output.pair_logits.index_select(0, rows))
-        return output.object_logits.split(graph.counts), pair_logits.split([len(p) for p in rel_pair_idxs]), output.losses
+        return (
+            output.object_logits.split(graph.counts),
+            pair_logits.split([len(p) for p in rel_pair_idxs]),
+            output.losses,
+        )
 
     def _objects(self, proposals: list[BoxList], appearance: Tensor | None, pixels: Pixels | None) -> Objects:
         boxes = torch.cat([p.bbox for p in proposals])

@@ -48,7 +48,9 @@ class HostBackend(Backend):
         if not derived.is_visual_genome(name):
             return super().read_split(name)
         model = self.cfg.MODEL
-        overlapping = model.RELATION_ON and derived.mode(self.cfg) == "sgdet" and model.ROI_RELATION_HEAD.REQUIRE_BOX_OVERLAP
+        overlapping = (
+            model.RELATION_ON and derived.mode(self.cfg) == "sgdet" and model.ROI_RELATION_HEAD.REQUIRE_BOX_OVERLAP
+        )
         return visual_genome.read_split(vg_files.locate(self.cfg, name), name, model.RELATION_ON, overlapping)
 
     def published_zero_shot(self, split: Split) -> np.ndarray | None:

@@ -21,6 +21,8 @@ class DatasetCatalog:
             return dict(paths_catalog.DatasetCatalog.get(name, cfg))
         if derived.is_visual_genome(name) and (cfg.MODEL.ATTRIBUTE_ON or cfg.TEST.CUSTUM_EVAL):  # host-only features
             entry, files = paths_catalog.DatasetCatalog.get(name, cfg), vg_files.locate(cfg, name)
-            entry["args"].update(zip(("img_dir", "roidb_file", "dict_file", "image_file"), map(str, vars(files).values())))
+            entry["args"].update(
+                zip(("img_dir", "roidb_file", "dict_file", "image_file"), map(str, vars(files).values()))
+            )
             return dict(entry)
         return {"factory": "SceneDataset", "args": {"cfg": cfg, "split": name}}

@@ -63,7 +63,9 @@ def host_metrics(cfg: CfgNode, split: Split, predictions: list[Prediction], fold
         rebound(vg_eval, "COCOeval", KeptCOCOeval),
         redirect_stdout(io.StringIO()),
     ):
-        vg_eval.do_vg_evaluation(cfg, SceneDataset(cfg, split), results, str(folder), logging.getLogger(__name__), kinds)
+        vg_eval.do_vg_evaluation(
+            cfg, SceneDataset(cfg, split), results, str(folder), logging.getLogger(__name__), kinds
+        )
 
     def percent(values: list[float] | float) -> float | None:
         return 100 * float(np.mean(values)) if np.size(values) else None
@@ -77,13 +79,15 @@ def host_metrics(cfg: CfgNode, split: Split, predictions: list[Prediction], fold
     return metrics | {"mAP": percent(found.get("mAP", 0.0))}
 
 
-def read_eval_results(path: Path, vocabulary: Vocabulary | None) -> tuple[Split, list[Prediction]]:
-    """The file holds its own truth, but no names. Without a vocabulary, classes are called by their number."""
+def read_eval_results(path: Path, vocabulary: Vocabulary) -> tuple[Split, list[Prediction]]:
+    """The file holds its own truth, but no names."""
     content = read_torch_file(path)
     if not (isinstance(content, dict) and content.get("predictions") and "groundtruths" in content):
         raise UserError(f"{path} is not an eval_results.pytorch of the host.")
     if len(content["predictions"]) != len(content["groundtruths"]):
-        raise UserError(f"{path} has {len(content['predictions'])} predictions for {len(content['groundtruths'])} images.")
+        raise UserError(
+            f"{path} has {len(content['predictions'])} predictions for {len(content['groundtruths'])} images."
+        )
     scenes, predictions = [], []
     for number, (truth, result) in enumerate(zip(content["groundtruths"], content["predictions"])):
         labels, relations = (truth.get_field(field).long().numpy() for field in ("labels", "relation_tuple"))
@@ -92,7 +96,6 @@ def read_eval_results(path: Path, vocabulary: Vocabulary | None) -> tuple[Split,
         predictions.append(prediction_of(result, str(number), truth.size))
     objects = max(int(image.labels.max(initial=0)) for image in (*scenes, *predictions)) + 1  # type: ignore[attr-defined]
     predicates = predictions[0].rel_scores.shape[1]
-    vocabulary = vocabulary or Vocabulary(tuple(map(str, range(objects))), tuple(map(str, range(predicates))))
     if objects > len(vocabulary.objects) or predicates != len(vocabulary.predicates):
-        raise UserError(f"The classes in {path} are not those of the data set.")
+        raise UserError(f"The classes in {path} are not those of the data set. Name it with --dataset-root.")
     return Split(path.name, vocabulary, scenes), predictions

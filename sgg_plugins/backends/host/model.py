@@ -120,7 +120,9 @@ class HostModel(SceneModel):
             if self.backbone is None:
                 maps = Maps([torch.zeros(len(samples), _BLANK_CHANNELS, 1, 1, device=self.device)])
             else:
-                images = to_image_list([s.image for s in samples], self.cfg.DATALOADER.SIZE_DIVISIBILITY).to(self.device)
+                images = to_image_list([s.image for s in samples], self.cfg.DATALOADER.SIZE_DIVISIBILITY).to(
+                    self.device
+                )
                 maps = Maps(self._features(images.tensors.contiguous(memory_format=torch.channels_last)))
             if self.mode == "predcls":
                 return maps, [target.copy_with_fields(["labels", "attributes"]) for target in targets], {}
@@ -155,7 +157,9 @@ class HostModel(SceneModel):
 
 def prediction_of(result: BoxList, name: str, size: tuple[int, int], boxes: np.ndarray | None = None) -> Prediction:
     """The host's result for an image of the given original size. `boxes` replaces its own, which were scaled twice."""
-    fields = (result.get_field(f).detach().cpu() for f in ("pred_labels", "pred_scores", "rel_pair_idxs", "pred_rel_scores"))
+    fields = (
+        result.get_field(f).detach().cpu() for f in ("pred_labels", "pred_scores", "rel_pair_idxs", "pred_rel_scores")
+    )
     arrays = (x.float().numpy() if x.is_floating_point() else x.long().numpy() for x in fields)
     return Prediction(name, result.resize(size).convert("xyxy").bbox.cpu().numpy() if boxes is None else boxes, *arrays)
 

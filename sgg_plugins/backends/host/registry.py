@@ -68,7 +68,9 @@ def _plugin_predictor(cfg: CfgNode, in_channels: int) -> nn.Module:
 
 def _union_extractor(cfg: CfgNode, in_channels: int) -> nn.Module:
     """Follows the predictor, so that the host's own predictors keep the host's own extractor."""
-    return (RegionExtractor if cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR in PREDICTORS else _STOCK_EXTRACTOR)(cfg, in_channels)
+    return (RegionExtractor if cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR in PREDICTORS else _STOCK_EXTRACTOR)(
+        cfg, in_channels
+    )
 
 
 def _make_predictor(cfg: CfgNode, in_channels: int) -> nn.Module:
@@ -79,7 +81,9 @@ def _make_predictor(cfg: CfgNode, in_channels: int) -> nn.Module:
 
     with ExitStack() as stack:
         for name in _WORD_VECTOR_USERS:
-            stack.enter_context(rebound(host_module(f"modeling.roi_heads.relation_head.model_{name}"), "obj_edge_vectors", vectors))
+            stack.enter_context(
+                rebound(host_module(f"modeling.roi_heads.relation_head.model_{name}"), "obj_edge_vectors", vectors)
+            )
         return roi_relation_predictors.make_roi_relation_predictor(cfg, in_channels)
 
 

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from maskrcnn_benchmark.layers import FrozenBatchNorm2d
 from maskrcnn_benchmark.modeling.poolers import Pooler
@@ -54,7 +53,9 @@ def _convolve_and_normalise(conv: nn.Conv2d, x: Tensor, norm: FrozenBatchNorm2d)
     """Scaling the weights instead of the output saves two passes over each feature map."""
     scale = norm.weight * norm.running_var.rsqrt()
     bias = norm.bias + (-norm.running_mean if conv.bias is None else conv.bias - norm.running_mean) * scale
-    return F.conv2d(x, conv.weight * scale.view(-1, 1, 1, 1), bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+    return F.conv2d(
+        x, conv.weight * scale.view(-1, 1, 1, 1), bias, conv.stride, conv.padding, conv.dilation, conv.groups
+    )
 
 
 def _pool(pooler: Pooler, maps: Sequence[Tensor], boxes: list[BoxList]) -> Tensor:

@@ -31,9 +31,13 @@ def read_vocabulary(path: Path) -> Vocabulary:
     return Vocabulary(*((BACKGROUND, *sorted(set(table) - {BACKGROUND}, key=table.get)) for table in tables))
 
 
+def vg150_vocabulary() -> Vocabulary:
+    return read_vocabulary(_HOST_VOCABULARY)
+
+
 def zero_shot_triplets(vocabulary: Vocabulary) -> np.ndarray | None:
     """The host's list, if the classes are VG150's."""
-    if _HOST_VOCABULARY.is_file() and vocabulary == read_vocabulary(_HOST_VOCABULARY):
+    if _HOST_VOCABULARY.is_file() and vocabulary == vg150_vocabulary():
         return np.asarray(read_torch_file(_ZERO_SHOT).long())
     return None
 
@@ -62,7 +66,9 @@ def read_split(files: VisualGenomeFiles, name: str, related_only: bool, overlapp
         stem, size = str(images[row]["image_id"]), (images[row]["width"], images[row]["height"])
         labels, relations = labels.astype(np.int64), relations.astype(np.int64)
         if labels.max() >= len(vocabulary.objects) or relations[:, 2].max(initial=0) >= len(vocabulary.predicates):
-            raise UserError(f"{files.graphs}, row {row}: a class is not in {files.vocabulary}. Do they belong together?")
+            raise UserError(
+                f"{files.graphs}, row {row}: a class is not in {files.vocabulary}. Do they belong together?"
+            )
         if len(boxes) > MAX_BOXES:
             raise UserError(f"{files.graphs}, row {row}: {len(boxes)} boxes, and the limit is {MAX_BOXES} an image.")
         boxes = (boxes / visual_genome.BOX_SCALE * max(size)).astype(np.float32)

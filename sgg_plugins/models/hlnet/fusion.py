@@ -18,7 +18,9 @@ class Fusion(nn.Module):
 
     def forward(self, x: Tensor, y: Tensor, x_index: Tensor | None = None, y_index: Tensor | None = None) -> Tensor:
         x, y = self.x(x), self.y(y)
-        return fuse(x if x_index is None else x.index_select(0, x_index), y if y_index is None else y.index_select(0, y_index))
+        return fuse(
+            x if x_index is None else x.index_select(0, x_index), y if y_index is None else y.index_select(0, y_index)
+        )
 
 
 def fuse(x: Tensor, y: Tensor) -> Tensor:

@@ -83,5 +83,5 @@ class HLNet(RelationModel):
 
         if targets is not None:
             criterion = partial(cross_entropy, smoothing=s.label_smoothing)
-            losses |= classification_losses(criterion, object_logits, pair_logits, targets)
+            losses |= classification_losses(criterion, object_logits, pair_logits, targets, s.extras.foreground_loss)
         return Output(object_logits, pair_logits, losses)

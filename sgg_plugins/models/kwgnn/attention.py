@@ -18,7 +18,9 @@ class AttentionBank(nn.Module):
 
     def forward(self, objects: Tensor, pairs: Tensor, incidence: Incidence) -> tuple[Tensor, Tensor]:
         graph, linked = incidence.graph, incidence.weights > 0
-        (object_hears, object_says), (pair_hears, pair_says) = (widen(self.scores(x)).chunk(2, 1) for x in (objects, pairs))
+        (object_hears, object_says), (pair_hears, pair_says) = (
+            widen(self.scores(x)).chunk(2, 1) for x in (objects, pairs)
+        )
 
         def incident(values: Tensor) -> Tensor:
             """[M, ...] to [O, 2N, ...]: each object's outgoing pairs, then its incoming ones."""

@@ -17,7 +17,9 @@ class Incidence:
         degree = graph.rows(weights + weights[graph.reverse]).sum(1)
         tiny = torch.finfo(weights.dtype).tiny
         # w / sqrt(2w × degree)
-        self.at_subject, self.at_object = ((weights / (2 * d).clamp(min=tiny)).sqrt() for d in graph.ends(degree, degree))
+        self.at_subject, self.at_object = (
+            (weights / (2 * d).clamp(min=tiny)).sqrt() for d in graph.ends(degree, degree)
+        )
 
     def to_objects(self, pairs: Tensor) -> Tensor:
         """B X_p: [M, D] to [O, D]."""

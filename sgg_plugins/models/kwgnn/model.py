@@ -64,7 +64,7 @@ class KWGNN(RelationModel):
 
         if targets is not None:
             criterion = partial(focal_loss, alpha=s.focal_alpha, gamma=s.focal_gamma)
-            losses = classification_losses(criterion, object_logits, pair_logits, targets)
+            losses = classification_losses(criterion, object_logits, pair_logits, targets, s.extras.foreground_loss)
             losses["loss_pair_score"] = self.scorer.loss(relatedness, graph, targets)
         return Output(object_logits, pair_logits, losses)
 

@@ -1,0 +1,5 @@
+# HL-Net, Table 6(a): τ = 0.2.
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: HLNetPredictor
+    HLNET: {ART: {TAU: 0.2}}

@@ -1,0 +1,5 @@
+# HL-Net, Table 6(b): U = 3.
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: HLNetPredictor
+    HLNET: {ART: {NUM_LAYERS: 3}}

@@ -1,0 +1,5 @@
+# KWGNN, Table 4, row 8: C = 1.
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: KWGNNPredictor
+    KWGNN: {NUM_FILTERS: 1}

@@ -1,0 +1,5 @@
+# KWGNN, Table 4, row 9: C = 2.
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: KWGNNPredictor
+    KWGNN: {NUM_FILTERS: 2}

@@ -1,0 +1,5 @@
+# KWGNN, Table 4, row 12: C = 5.
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: KWGNNPredictor
+    KWGNN: {NUM_FILTERS: 5}

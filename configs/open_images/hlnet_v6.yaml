@@ -1,0 +1,2 @@
+# Open Images results are reported in SGDet.
+_BASE_: [../hlnet.yaml, ../base/open_images_v6.yaml, ../modes/sgdet.yaml]

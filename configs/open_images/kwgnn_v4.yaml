@@ -1,0 +1,2 @@
+# Open Images results are reported in SGDet.
+_BASE_: [../kwgnn.yaml, ../base/open_images_v4.yaml, ../modes/sgdet.yaml]

@@ -1,0 +1,1 @@
+_BASE_: [../hlnet.yaml, ../base/vgg16.yaml]

@@ -1,0 +1,1 @@
+_BASE_: [../kwgnn.yaml, ../base/vgg16.yaml]

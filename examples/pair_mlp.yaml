@@ -1,0 +1,4 @@
+PLUGINS: ["{config_dir}/pair_mlp.py"]
+MODEL:
+  ROI_RELATION_HEAD:
+    PREDICTOR: PairMLPPredictor

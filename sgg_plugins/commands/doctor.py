@@ -1,0 +1,82 @@
+"""sgg-plugins doctor"""
+
+import platform
+from argparse import Namespace
+from collections.abc import Iterator
+from importlib.metadata import version
+
+import numpy as np
+from yacs.config import CfgNode
+
+from sgg_plugins.backends import open_backend
+from sgg_plugins.backends.resolve import load_config
+from sgg_plugins.data import statistics
+from sgg_plugins.engine import checks, runs
+from sgg_plugins.engine.checks import Finding, check
+from sgg_plugins.evaluation.breakdowns import heterophily
+from sgg_plugins.evaluation.matching import Boxes, Triplets
+from sgg_plugins.structures import Split
+
+
+def run(arguments: Namespace) -> int:
+    problems = 0
+    for finding in _findings(load_config(arguments.config_file, arguments.opts)):
+        print(f"{'ok' if finding.ok else 'PROBLEM':8}{finding.topic:12}{finding.text}", flush=True)
+        problems += not finding.ok
+    print(f"{problems} to fix. The demo needs no set-up: {checks.DEMO_COMMAND}" if problems else "Ready to train.")
+    return 1 if problems else 0
+
+
+def _findings(cfg: CfgNode) -> Iterator[Finding]:
+    packages = ", ".join(f"{name} {version(name)}" for name in ("sgg-plugins", "torch", "torchvision", "timm", "numpy"))
+    yield Finding("Versions", True, f"Python {platform.python_version()}, {packages}")
+    names = runs.split_names(cfg, with_test=True)
+    found = list(checks.prerequisites(cfg, names, from_scratch=not cfg.MODEL.WEIGHT))
+    yield from found
+    if any(not finding.ok for finding in found if finding.topic == "Host"):
+        return
+    backend, splits = open_backend(cfg), {}
+
+    def read(name: str) -> str:
+        splits[name] = checks.read_checked(backend, name)
+        return statistics.describe(splits[name])
+
+    data_is_there = all(finding.ok for finding in found if finding.topic == "Data")
+    for name in names:
+        finding = check("Split", lambda name=name: read(name))  # type: ignore[misc]
+        if finding.ok or data_is_there:  # What is missing has been said.
+            yield finding
+    if training := splits.get(names[0]):
+        yield from (Finding("Overlap", False, text) for s in splits.values() if (text := checks.overlap(training, s)))
+        yield from _summary(training)
+        if all(finding.ok for finding in found):
+            yield check("Model", lambda: _model(cfg, training))
+
+
+def _summary(split: Split) -> Iterator[Finding]:
+    names, counts = split.vocabulary.predicates[1:], np.array(statistics.predicate_counts(split)[1:])
+    most = max(len(scene.boxes) for scene in split.scenes)
+    yield Finding(
+        "Classes",
+        True,
+        f"{len(split.vocabulary.objects) - 1} objects, {len(names)} predicates; up to {most} boxes an image",
+    )
+    shares = heterophily(Triplets.true(Boxes(split.scenes), split.scenes))
+    if np.isnan(shares).all():
+        yield Finding(
+            "Relations", False, f"{split.name} has no relation between two boxes, so there is nothing to learn."
+        )
+        return
+    top = ", ".join(f"{names[i]} {counts[i] / counts.sum():.0%}" for i in np.argsort(-counts, kind="stable")[:5])
+    rare = (
+        f"{((counts > 0) & (counts < 10)).sum()} predicates have under 10 examples and {(counts == 0).sum()} have none"
+    )
+    yield Finding("Long tail", True, f"{top}; {rare}")
+    yield Finding(
+        "Heterophily", True, f"{np.nanmean(shares):.2f} on average; at 1, related objects always differ in class"
+    )
+
+
+def _model(cfg: CfgNode, training: Split) -> str:
+    model, _ = runs.start_run(cfg, open_backend(cfg), training)
+    return f"{cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR} builds, with {model.trainable_parameters():,} trainable parameters"
