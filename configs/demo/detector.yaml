@@ -2,7 +2,7 @@
 # docs/host.md shows how the host's own tool trains it.
 BACKEND: host
 INPUT:
-  PIXEL_STD: [57.0, 57.0, 57.0]
+  PIXEL_STD: [255.0, 255.0, 255.0]
 MODEL:
   PRETRAINED_DETECTOR_CKPT: output/demo/detector/model_final.pth
   BACKBONE: {CONV_BODY: R-50-FPN, FREEZE_CONV_BODY_AT: 0}

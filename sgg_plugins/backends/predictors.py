@@ -38,6 +38,7 @@ def build_predictor(cfg: CfgNode, statistics: Statistics, map_channels: int, glo
     head, pixels = cfg.MODEL.ROI_RELATION_HEAD, derived.has_pixels(cfg)
     task = Task(
         word_vectors=word_vectors(statistics.vocabulary.objects, head.EMBED_DIM, glove),
+        counts=torch.from_numpy(statistics.counts),
         log_frequencies=torch.from_numpy(statistics.log_frequencies()),
         appearance_dim=cfg.MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM if pixels else 0,
         map_channels=map_channels if pixels else 0,
@@ -68,7 +69,7 @@ def _hlnet(cfg: CfgNode, task: Task) -> RelationModel:
         edge_width=node.HMP.EDGE_DIM,
         edge_min_iou=node.HMP.EDGE_MIN_IOU,
         balance_edges=node.HMP.BALANCE_EDGES,
-        frequency_bias=head.PREDICT_USE_BIAS,
+        frequency_bias=head.PREDICT_USE_BIAS and node.FREQUENCY_BIAS,
         label_smoothing=0.01 if head.LABEL_SMOOTHING_LOSS else 0.0,  # the host's amount
         extras=_extras(head),
     )

@@ -17,7 +17,7 @@ from sgg_plugins.engine.checkpoints import Checkpoint
 from sgg_plugins.engine.runtime import Runtime
 from sgg_plugins.errors import UserError
 from sgg_plugins.evaluation import ranking, relation_nms
-from sgg_plugins.evaluation.adjustment import adjust
+from sgg_plugins.evaluation.adjustment import Adjustment
 from sgg_plugins.reports.picture import draw_scene_graph
 from sgg_plugins.structures import Mode, Prediction, Scene, Triplet, Vocabulary
 
@@ -76,7 +76,7 @@ class SceneGraphGenerator:
         self._runtime = Runtime.alone(cfg)
         self._model = runs.load_model(cfg, backend, state, path, state.vocabulary).to(self._runtime.device).eval()
         self._prepare = backend.preparer(training=False)
-        self._adjustment = state.predicate_counts or (), cfg.TEST.LOGIT_ADJUSTMENT
+        self._adjust = Adjustment(state.predicate_counts or (), cfg.TEST.LOGIT_ADJUSTMENT, cfg.TEST.ADJUSTMENT_KNEE)
         self._nms_iou = relation_nms.threshold(self.mode) if cfg.TEST.RELATION.NMS else None
 
     def __call__(
@@ -101,4 +101,4 @@ class SceneGraphGenerator:
 
     def for_scene(self, scene: Scene) -> SceneGraph:
         (prediction,) = testing.predict(self._model, [self._prepare(scene)], self._runtime)
-        return SceneGraph(scene, adjust(prediction, *self._adjustment), self.vocabulary, self._nms_iou)
+        return SceneGraph(scene, self._adjust(prediction), self.vocabulary, self._nms_iou)

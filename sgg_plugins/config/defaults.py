@@ -16,11 +16,14 @@ PLUGIN_KEYS: dict[str, Any] = {
     "DATASETS.ROOT": "",  # the data set's folder; empty means its usual place under datasets/
     "DATALOADER.FEATURE_CACHE_MB": 4096,  # builtin backend: memory for the frozen backbone's feature maps
     "INPUT.MIRROR_PROB": -1.0,  # negative: 0.5 for Visual Genome and Open Images, 0 for other data
+    "INPUT.OBJECT_DROPOUT": 0.0,  # training with true boxes leaves out up to this share of an image's objects
+    "INPUT.BOX_JITTER": 0.0,  # and moves box edges by this share of the box's side (standard deviation)
     "MODEL.BACKBONE.STRIDE": 16,  # which feature map of a timm/... or pixels backbone is pooled
     f"{HEAD}.WORD_VECTORS": "glove",  # or learned; applies to the host's predictors too
     f"{HEAD}.MASK_CHANNELS": 32,  # first convolution of B_ij; the second has twice as many
     # HL-Net
     f"{HEAD}.HLNET.HIDDEN_DIM": 512,
+    f"{HEAD}.HLNET.FREQUENCY_BIAS": True,  # Eq. 10; the host's PREDICT_USE_BIAS switches it off too
     f"{HEAD}.HLNET.ART.ENABLED": True,  # off: plain attention, last layer only
     f"{HEAD}.HLNET.ART.NUM_LAYERS": 5,  # U; 0 with all three parts off passes no messages at all
     f"{HEAD}.HLNET.ART.TAU": 0.5,
@@ -45,7 +48,7 @@ PLUGIN_KEYS: dict[str, Any] = {
     f"{HEAD}.EXTRAS.GEOMETRY": False,  # an MLP on relative box geometry, added to B_ij
     f"{HEAD}.EXTRAS.DROPOUT": 0.0,
     f"{HEAD}.EXTRAS.FOREGROUND_LOSS": 0.0,  # weight of a cross-entropy among the predicates of related pairs
-    f"{HEAD}.EXTRAS.BLIND": 0.0,  # the chance that a training image is shown without its appearance
+    f"{HEAD}.EXTRAS.LATE_FREQUENCY": 0.0,  # in testing, mix the training counts in up to this share
     # Training
     "SOLVER.OPTIMIZER": "SGD",  # or Adam, AdamW; only SGD's rate is multiplied by the batch size
     "SOLVER.EPOCHS": 0,  # above 0: replaces MAX_ITER
@@ -56,6 +59,7 @@ PLUGIN_KEYS: dict[str, Any] = {
     # Testing
     "TEST.EVALUATOR": "streaming",  # or host
     "TEST.LOGIT_ADJUSTMENT": 0.0,  # divide predicate probabilities by their training frequency to this power
+    "TEST.ADJUSTMENT_KNEE": 0.0,  # above 0: predicates well above this share of the triplets are adjusted alike
     "TEST.RELATION.NMS": False,  # the relation NMS of HL-Net's code
 }
 

@@ -29,8 +29,11 @@ _RANGES = {
     ("NUM_STEPS", "TOP_K", "MASK_CHANNELS", "BACKBONE.STRIDE", "BATCH_SIZE_PER_IMAGE"): (1, math.inf),
     ("BOX_HEAD.POOLER_RESOLUTION", "SIZE_TEST", "MAX_SIZE_TRAIN"): (1, math.inf),
     ("NUM_LAYERS", ".EPOCHS", "_LR", "LR_FACTOR", "WEIGHT_DECAY", "WARMUP_ITERS", "NUM_WORKERS", "_MB"): (0, math.inf),
-    ("FOCAL_ALPHA", "FOCAL_GAMMA", "LOGIT_ADJUSTMENT"): (0, math.inf),
-    ("TAU", "EDGE_MIN_IOU", "DROPOUT", "POSITIVE_FRACTION", "IOU_THRESHOLD"): (0, 1),
+    ("FOCAL_ALPHA", "FOCAL_GAMMA", "FOREGROUND_LOSS", "LOGIT_ADJUSTMENT"): (0, math.inf),
+    ("TAU", "EDGE_MIN_IOU", "DROPOUT", "BOX_JITTER", "KNEE", "LATE_FREQUENCY", "POSITIVE_FRACTION", "IOU_THRESHOLD"): (
+        0,
+        1,
+    ),
     ("MIRROR_PROB",): (-1, 1),
     ("NUM_FILTERS",): (1, 8),
     ("SEED",): (0, 2**32 - 1),

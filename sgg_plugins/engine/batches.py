@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from yacs.config import CfgNode
 
 from sgg_plugins.config import derived
+from sgg_plugins.data.augmentation import drop_objects, jitter_boxes
 from sgg_plugins.engine.runtime import Runtime, seed_generators
 from sgg_plugins.errors import UserError
 from sgg_plugins.structures import Scene
@@ -20,6 +22,17 @@ Batch = list[tuple[int, int]]  # each scene's index, and the seed for its augmen
 def trainable(scenes: Sequence[Scene]) -> list[Scene]:
     """As in the host, an image without a relation between two boxes is not trained on."""
     return [scene for scene in scenes if (scene.relations[:, 0] != scene.relations[:, 1]).any()]
+
+
+def augmented(cfg: CfgNode, prepare: Callable[[Scene], Any]) -> Callable[[Scene], Any]:
+    """In SGDet the true boxes are no input, so they stay as they are."""
+    if derived.mode(cfg) == "sgdet":
+        return prepare
+    return partial(_augment, cfg.INPUT.OBJECT_DROPOUT, cfg.INPUT.BOX_JITTER, prepare)
+
+
+def _augment(dropout: float, jitter: float, prepare: Callable[[Scene], Any], scene: Scene) -> Any:
+    return prepare(jitter_boxes(drop_objects(scene, dropout), jitter))
 
 
 def epoch_length(cfg: CfgNode, images: int) -> int:

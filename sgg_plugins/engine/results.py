@@ -20,6 +20,7 @@ from sgg_plugins.engine.spectrum import SpectrumRecorder
 from sgg_plugins.engine.testing import rules_for, run_split
 from sgg_plugins.errors import UserError
 from sgg_plugins.evaluation import metrics
+from sgg_plugins.evaluation.adjustment import Adjustment
 from sgg_plugins.evaluation.metrics import METRICS_FILE, OUTCOMES_FILE, TrainingFacts
 from sgg_plugins.files import atomic_write, write_json
 from sgg_plugins.structures import Prediction, Split
@@ -55,6 +56,7 @@ def test_and_write(
         raise UserError(
             "TEST.LOGIT_ADJUSTMENT needs the training split, since this checkpoint has no predicate counts."
         )
+    adjustment = Adjustment(counts or (), strength, cfg.TEST.ADJUSTMENT_KNEE)
     spectrum, held = SpectrumRecorder(model), []
 
     with atomic_write(folder / prediction_file.FILE_NAME) if runtime.is_main else nullcontext() as file:
@@ -66,9 +68,7 @@ def test_and_write(
 
         with progress_bar(runtime.is_main) as progress:
             rules = rules_for(backend, split, final=True)
-            evaluator, seconds = run_split(
-                backend, model, split, runtime, progress, rules, (counts or (), strength), keep
-            )
+            evaluator, seconds = run_split(backend, model, split, runtime, progress, rules, adjustment, keep)
         if not runtime.is_main:
             return None
         (folder / METRICS_FILE).unlink(missing_ok=True)  # It is written last, and vouches for the other files.
@@ -78,7 +78,7 @@ def test_and_write(
     result = metrics.to_record(evaluator, summary, cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR)
     if cfg.TEST.EVALUATOR == "host":
         result |= {"metrics": result["metrics"] | backend.reference_metrics(split, held), "evaluator": "host"}
-    result["options"]["logit_adjustment"] = strength
+    result["options"] |= {"logit_adjustment": strength, "adjustment_knee": adjustment.knee}
     result["run"] = {
         "seed": (state.config or flatten(cfg))["SEED"],
         "iteration": state.iteration,

@@ -13,7 +13,7 @@ from sgg_plugins.config import derived
 from sgg_plugins.engine import batches
 from sgg_plugins.engine.runtime import Runtime
 from sgg_plugins.errors import UserError, some
-from sgg_plugins.evaluation.adjustment import adjust
+from sgg_plugins.evaluation.adjustment import Adjustment
 from sgg_plugins.evaluation.evaluator import Evaluator, Rules
 from sgg_plugins.structures import Prediction, Split
 
@@ -40,7 +40,7 @@ def run_split(
     runtime: Runtime,
     progress: Progress,
     rules: Rules,
-    adjustment: tuple[Sequence[int], float] = ((), 0.0),
+    adjustment: Adjustment | None = None,
     keep: Callable[[list[Prediction]], None] | None = None,
 ) -> tuple[Evaluator, float]:
     """Score every image once, over all processes. Returns the evaluator and the model's seconds per image.
@@ -55,7 +55,7 @@ def run_split(
         started = time.perf_counter()
         predictions = predict(model, samples, runtime)
         seconds += time.perf_counter() - started
-        predictions = [adjust(prediction, *adjustment) for prediction in predictions]
+        predictions = list(map(adjustment, predictions)) if adjustment else predictions
         scored = [evaluator.add(prediction) for prediction in predictions]
         if keep:
             shares = runtime.gather(predictions if cfg.TEST.EVALUATOR == "host" else list(map(evaluator.prune, scored)))

@@ -77,7 +77,8 @@ class Trainer:
             self._validate(self.val, progress, curves)
         first, started, log_period = state.iteration, time.perf_counter(), min(max(length // 20, 1), 200)
         plan = batches.training_batches(cfg, self.scenes, self.runtime, first, length)
-        for samples in batches.load(cfg, self.scenes, self.backend.preparer(training=True), plan):
+        prepare = batches.augmented(cfg, self.backend.preparer(training=True))
+        for samples in batches.load(cfg, self.scenes, prepare, plan):
             if not self.model.training or state.iteration == first:
                 self.model.train()
             seed_generators(derive_seed(cfg.SEED, state.iteration, self.runtime.rank), self.runtime.device)

@@ -39,7 +39,8 @@ def assign(prediction: Prediction, min_iou: float) -> tuple[np.ndarray, np.ndarr
         for _ in rows:
             row, predicate = divmod(int(left.argmax()), left.shape[1])
             predicates[rows[row]] = predicate
-            left[alike[subjects[row], subjects] & alike[objects[row], objects], predicate] = -1
+            if predicate:
+                left[alike[subjects[row], subjects] & alike[objects[row], objects], predicate] = -1
             left[row] = -1
     order = np.argsort(-scores[np.arange(len(scores)), predicates] * prediction.pair_confidence(), kind="stable")
     return order, predicates[order]

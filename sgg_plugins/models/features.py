@@ -19,7 +19,7 @@ class Extras:
     geometry: bool = False  # add an MLP on relative box geometry to B_ij
     dropout: float = 0.0  # on node features, union features and before the predicate classifier
     foreground_loss: float = 0.0  # weight of a cross-entropy among the foreground predicates of related pairs
-    blind: float = 0.0  # the chance that a training image is shown without its appearance
+    late_frequency: float = 0.0  # the largest share that the training counts get in the tested probabilities
 
 
 class MaskEncoder(nn.Module):

@@ -61,6 +61,7 @@ class Task:
     """What a model needs to know of the data and the detector in order to be built."""
 
     word_vectors: Tensor  # [K, E]
+    counts: Tensor  # [K, K, C]: how often the training set has each subject class, object class and predicate
     log_frequencies: Tensor  # [K, K, C]: log P(predicate | subject class, object class)
     appearance_dim: int  # 0 without pixels
     map_channels: int  # 0 without pixels

@@ -34,7 +34,8 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def option_labels(result: dict[str, Any]) -> list[str]:
     """The test-time options that change a result, and must be named wherever it is shown."""
     options = result["options"]
-    labels = [f"logit adjustment {options['logit_adjustment']:g}"] if options.get("logit_adjustment") else []
+    strength, knee = options.get("logit_adjustment"), options.get("adjustment_knee")
+    labels = [f"logit adjustment {strength:g}" + (f" (knee {knee:g})" if knee else "")] if strength else []
     return labels + ["relation NMS"] * options["relation_nms"]
 
 

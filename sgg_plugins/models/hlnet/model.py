@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import nn
 
-from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier
+from sgg_plugins.models.classify import FrequencyBias, LateFrequency, ObjectClassifier
 from sgg_plugins.models.features import Extras, FeatureEncoder
 from sgg_plugins.models.hlnet.art import ART
 from sgg_plugins.models.hlnet.fusion import Fusion
@@ -52,6 +52,7 @@ class HLNet(RelationModel):
         )
         self.edge_signs = EdgeSigns(task, s.width, s.edge_width) if s.hmp and s.rfp else None
         self.freq_bias = FrequencyBias(task) if s.frequency_bias else None
+        self.late_frequency = LateFrequency(task, s.extras.late_frequency) if s.extras.late_frequency else None
 
     def forward(self, objects: Objects, targets: Targets | None = None) -> Output:
         graph, s, losses = objects.graph, self.settings, {}
@@ -84,4 +85,6 @@ class HLNet(RelationModel):
         if targets is not None:
             criterion = partial(cross_entropy, smoothing=s.label_smoothing)
             losses |= classification_losses(criterion, object_logits, pair_logits, targets, s.extras.foreground_loss)
+        elif self.late_frequency is not None:
+            pair_logits = self.late_frequency(pair_logits, object_logits, objects)
         return Output(object_logits, pair_logits, losses)

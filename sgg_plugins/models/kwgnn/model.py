@@ -6,7 +6,7 @@ from typing import Literal
 
 from torch import nn
 
-from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier
+from sgg_plugins.models.classify import FrequencyBias, LateFrequency, ObjectClassifier
 from sgg_plugins.models.features import Extras, FeatureEncoder
 from sgg_plugins.models.interface import Objects, Output, RelationModel, Targets, Task
 from sgg_plugins.models.kwgnn.attention import AttentionBank
@@ -46,6 +46,7 @@ class KWGNN(RelationModel):
         self.object_classifier = ObjectClassifier(task, s.width)
         self.pair_classifier = nn.Sequential(nn.Dropout(s.extras.dropout), Linear(s.width, task.num_predicates))
         self.freq_bias = FrequencyBias(task) if s.frequency_bias else None
+        self.late_frequency = LateFrequency(task, s.extras.late_frequency) if s.extras.late_frequency else None
 
     def forward(self, objects: Objects, targets: Targets | None = None) -> Output:
         graph, s, losses = objects.graph, self.settings, {}
@@ -66,6 +67,8 @@ class KWGNN(RelationModel):
             criterion = partial(focal_loss, alpha=s.focal_alpha, gamma=s.focal_gamma)
             losses = classification_losses(criterion, object_logits, pair_logits, targets, s.extras.foreground_loss)
             losses["loss_pair_score"] = self.scorer.loss(relatedness, graph, targets)
+        elif self.late_frequency is not None:
+            pair_logits = self.late_frequency(pair_logits, object_logits, objects)
         return Output(object_logits, pair_logits, losses)
 
 

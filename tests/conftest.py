@@ -1,0 +1,49 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from sgg_plugins.backends.location import VARIABLE, find_host
+from tests import support
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("host") and find_host() is None:
+        pytest.skip(f"needs a checkout of the host: set {VARIABLE} (see INSTALL.md)")
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A small data set with pixels, and with images of no box, one box and no relation in every split."""
+    return support.make_shapes(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """The folder of a finished PredCls run of HL-Net on the builtin backend."""
+    folder = tmp_path_factory.mktemp("trained")
+    support.train(support.small(shapes, folder))
+    return folder
+
+
+@pytest.fixture
+def error(capsys):
+    """Runs a command that must fail cleanly, and returns its message."""
+
+    def run(*arguments):
+        assert support.cli(*arguments) == 1
+        return capsys.readouterr().err
+
+    return run

@@ -1,0 +1,133 @@
+"""Annotations as people export them."""
+
+import json
+from copy import deepcopy
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sgg_plugins import UserError
+from sgg_plugins.backends.builtin.samples import sample_pairs
+from sgg_plugins.data import augmentation, layout, statistics
+from sgg_plugins.data.word_vectors import word_vectors
+from tests.evaluation import noisy
+
+BOXES = [[10, 20, 110, 90], [400, 30, 600, 100], [500, 10, 630, 50], [420, 60, 500, 110]]
+RECORD = {
+    "img_fn": "7",
+    "img_size": [640, 120],
+    "bbox": BOXES,
+    "det_labels": [0, 1, 1, 0],
+    "rel": [[0, 1, 0], [2, 0, 1]],
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(records=None, names=(("cup", "table"), ("on", "near")), **changes):
+        layout.write_vocabulary(tmp_path, *names)
+        layout.annotation_file(tmp_path, "val").write_text(
+            json.dumps([deepcopy(RECORD) | changes] if records is None else records)
+        )
+        return layout.read_split(tmp_path, "val")
+
+    return run
+
+
+def test_classes_count_from_one_in_memory(read):
+    (scene,) = read().scenes
+    assert (scene.labels.tolist(), scene.relations.tolist(), scene.size) == (
+        [1, 2, 2, 1],
+        [[0, 1, 1], [2, 0, 2]],
+        (640, 120),
+    )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"det_labels": ["cup", "table", "table", "cup"], "rel": [[0, 1, "on"], [2, 0, "near"]]},
+        {"det_labels": [0.0, 1.0, "1", "0"], "rel": [["0", "1", "0"], [2.0, 0.0, 1.0]]},
+        {"bbox": [[str(x) for x in box] for box in BOXES], "img_size": [640.0, "120"]},
+        {"img_fn": 7, "note": "extra fields are ignored"},
+    ],
+)
+def test_ordinary_spellings_give_the_clean_result(read, changes):
+    assert statistics.fingerprint(read(**changes)) == statistics.fingerprint(read())
+
+
+def test_a_file_saved_on_windows(read, tmp_path):
+    clean = statistics.fingerprint(read())
+    for path in (tmp_path / "annotations").iterdir():
+        path.write_text(json.dumps(json.loads(path.read_text()), indent=1), encoding="utf-8-sig", newline="\r\n")
+    assert statistics.fingerprint(layout.read_split(tmp_path, "val")) == clean
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"det_labels": [1, 2, 2, 1]}, r"vrd-val-anno.json, record 0 \(7\): det_labels holds 2.*from 0, not from 1"),
+        ({"det_labels": [0, 1, 1, -1]}, "holds -1"),
+        ({"det_labels": [0, 1]}, "4 boxes but 2 det_labels"),
+        ({"det_labels": ["cups", 1, 1, 0]}, "Did you mean cup"),
+        ({"rel": [[1, 4, 0]]}, "4 boxes. Indices count from 0"),
+        ({"rel": [[0, 1, 3]]}, "subject's box index, object's box index, predicate"),
+        ({"rel": [[0, "on", 1]]}, "subject's box index, object's box index, predicate"),
+        ({"rel": [[0, 1]]}, "list of triplets"),
+        ({"bbox": [[x, y, x2 - x, y2 - y] for x, y, x2, y2 in BOXES]}, r"not \[x, y, width, height\]"),
+        ({"bbox": (np.array(BOXES) / [640, 120, 640, 120]).tolist()}, "between 0 and 1"),
+        ({"bbox": [[y, x, y2, x2] for x, y, x2, y2 in BOXES]}, "x and y swapped"),
+        ({"img_size": [120, 640]}, "x and y swapped"),
+        ({"img_size": [320, 60]}, "scaled after labelling"),
+        ({"img_size": [640, 120, 3]}, r"\[width, height\]"),
+        ({"bbox": [[float("nan"), 0, 1, 1], *BOXES[1:]]}, "NaN"),
+        ({"bbox": BOXES * 250, "det_labels": [0] * 1000}, "1000 boxes, and the limit is 300"),
+        ({"records": [RECORD, RECORD]}, "record 1.*same img_fn"),
+        ({"records": [{"img_fn": "7", "boxes": []}]}, "no img_size or bbox"),
+        ({"records": {"images": [], "annotations": []}}, "COCO"),
+        ({"names": (["__background__", "cup", "table"], ["on", "near"])}, "remove __background__"),
+        ({"names": (["cup", "cup"], ["on", "near"])}, "cup more than once"),
+    ],
+)
+def test_a_wrong_convention_is_named(read, changes, message):
+    with pytest.raises(UserError, match=message):
+        read(**changes)
+
+
+def test_flaws_are_handled_and_counted_in_one_line(read):
+    split = read(bbox=[[-9, 0, 700, 50], *BOXES[1:]], rel=[[0, 0, 0], [0, 1, 0], [0, 1, 0], [0, 1, 1]])
+    assert split.scenes[0].boxes[0].tolist() == [0, 0, 639, 50]
+    assert statistics.describe(split).endswith(
+        "handled: 1 self-relations, 1 duplicate triplets, 1 further predicates on a pair, 1 boxes over the edge"
+    )
+    assert {tuple(sample_pairs(split.scenes[0], 99, 1)) for _ in range(60)} == {(p, *[0] * 11) for p in (1, 2)}
+
+
+def test_the_frequency_table_counts_all_pairs(read):
+    table = np.exp(statistics.Statistics.of(read(), overlapping_only=False).log_frequencies()) - 1e-3
+    assert table[1, 2] == pytest.approx([5 / 6, 1 / 6, 0], abs=1e-6)  # four cup-table pairs, plus one
+
+
+def test_the_sampler_caps_positives_and_leaves_the_rest_unlabelled():
+    scene = noisy.scene(BOXES, [1] * 4, [[0, 1, 1], [1, 2, 1], [2, 3, 1]])
+    assert sorted(sample_pairs(scene, total=8, positive_fraction=0.25)) == [-1] * 4 + [0] * 6 + [1] * 2
+
+
+@given(st.integers(0, 999))
+def test_augmented_scenes_keep_their_relations_true(seed):
+    np.random.seed(seed)
+    scene = noisy.scene(BOXES, [1, 2, 3, 4], [[0, 0, 1], [0, 1, 2], [3, 2, 3]])
+    changed = augmentation.jitter_boxes(augmentation.drop_objects(scene, 1.0), 1.0)
+    triplets = {(*changed.labels[[s, o]], p) for s, o, p in changed.relations}
+    assert triplets <= {(1, 1, 1), (1, 2, 2), (4, 3, 3)} and triplets - {(1, 1, 1)}
+    assert (changed.boxes[:, 2:] >= changed.boxes[:, :2]).all() and changed.boxes.min() >= 0
+    assert scene.relations.tolist() == [[0, 0, 1], [0, 1, 2], [3, 2, 3]]
+
+
+def test_word_vectors_fall_back_on_the_longest_word(tmp_path):
+    (tmp_path / "glove.6B.2d.txt").write_text("cup 1 2\ntable 3 4\n")
+    assert word_vectors(["Cup", "low table"], 2, str(tmp_path)).tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(UserError, match="glove.6B.3d.txt are missing"):
+        word_vectors(["cup"], 3, str(tmp_path))

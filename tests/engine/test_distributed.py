@@ -1,0 +1,70 @@
+"""Two CPU processes under torchrun."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import support
+from tests.host import tiny
+from tests.support import HEAD, MODES, PROJECT, small
+
+TORCHRUN = (
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node",
+    2,
+    "--rdzv-backend",
+    "c10d",
+    "--rdzv-endpoint",
+    "127.0.0.1:0",
+    "--local-addr",
+    "127.0.0.1",
+)
+TOOL = PROJECT / "tools" / "relation_train_net.py"
+
+
+def assert_one_process_agrees(arguments, images):
+    output = support.python(*TORCHRUN, TOOL, *arguments)
+    assert output.count("effective learning rate") == output.count("Recall(Main)") / 2 == 1  # One process speaks.
+    assert len(list(Path("run/tensorboard").iterdir())) == 1
+    two, lines = support.result("run"), Path("run/predictions.jsonl").read_text().splitlines()
+    assert support.cli("test", *arguments) == 0
+    assert support.result("run")["metrics"] == two["metrics"] and two["missing_images"] == []
+    names = [
+        [line.split(",")[1] for line in text]
+        for text in (lines, Path("run/predictions.jsonl").read_text().splitlines())
+    ]
+    assert names[0] == names[1] and len(lines) == images
+
+
+def test_seven_images_some_without_a_pair(shapes):
+    assert_one_process_agrees(
+        small(shapes, "run", *MODES["sgcls"], "TEST.IMS_PER_BATCH", 3, "SOLVER.ACCUMULATE", 2), images=7
+    )
+
+
+@pytest.mark.host
+def test_sgdet_where_a_process_sometimes_has_no_pair(shapes, tmp_path):
+    root = tiny.write_visual_genome(tmp_path / "vg", shapes)
+    tiny.write_detector(root / "detector.pth")
+    # Process 1 finds nothing in every other training step.
+    (tmp_path / "blind.py").write_text(
+        "import itertools, os\n"
+        "from sgg_plugins.backends.host.model import HostModel\n"
+        "detect, steps = HostModel._detect, itertools.count()\n"
+        "def sometimes(model, *inputs):\n"
+        "    blind = model.training and next(steps) % 2\n"
+        "    return [found[:0] if blind else found for found in detect(model, *inputs)]\n"
+        "if os.environ.get('RANK') == '1':\n"
+        "    HostModel._detect = sometimes\n"
+    )
+    options = f"{HEAD}.WORD_VECTORS", "learned", "PLUGINS", "blind.py", "SOLVER.MAX_ITER", 4
+    assert_one_process_agrees(tiny.arguments(root, "run", *MODES["sgdet"], *options), images=4)
+
+
+def test_a_batch_that_the_processes_do_not_divide_is_refused(shapes):
+    arguments = *TORCHRUN, TOOL, *small(shapes, "run", "SOLVER.IMS_PER_BATCH", 3)
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode and "must be a multiple of the 2 processes" in done.stderr

@@ -1,0 +1,132 @@
+from pathlib import Path
+
+import pytest
+
+from sgg_plugins import UserError, load_config
+from sgg_plugins.backends import open_backend
+from sgg_plugins.config.defaults import PLUGIN_KEYS
+from sgg_plugins.config.layers import CONFIG_DIR
+from sgg_plugins.config.values import flatten
+from sgg_plugins.data.statistics import Statistics
+from tests.evaluation.noisy import vocabulary
+from tests.support import HEAD, NARROW, PROJECT
+
+ABLATIONS = sorted(path.relative_to(CONFIG_DIR).as_posix() for path in CONFIG_DIR.glob("ablations/*/*.yaml"))
+ON_HOST = ["hlnet_fast.yaml", "kwgnn_fast.yaml", "ablations/proposals64.yaml"]
+ON_HOST += [
+    f"{path.parent.name}/{path.name}"
+    for folder in ("vgg16", "open_images")
+    for path in sorted((CONFIG_DIR / folder).iterdir())
+]
+
+
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_an_ablation_lies_over_any_data_set_and_changes_only_its_model(name):
+    base = f"layout/{Path(name).parent.name}.yaml"
+    plain, ablated = flatten(load_config(base)), flatten(load_config([base, name]))
+    assert all(key.startswith((f"{HEAD}.HLNET.", f"{HEAD}.KWGNN.")) for key in plain if plain[key] != ablated[key])
+
+
+def test_the_ablations_build_different_models_for_every_row_of_the_papers_tables():
+    def settings(name):
+        backend = open_backend(load_config(["layout/hlnet.yaml", name], NARROW))
+        return backend.build_model(Statistics.blank(vocabulary(3, 3)), pretrained=False).predictor.settings
+
+    assert len(ABLATIONS) == 8 + 3 + 4 + 4 + 12
+    assert len(set(map(settings, ABLATIONS))) == len(ABLATIONS) - 3 - 2  # The whole model is a row of several tables.
+
+
+def test_the_papers_models_are_one_config_away():
+    paper = flatten(load_config(["custom/hlnet.yaml", "ablations/paper.yaml"]))
+    additions = [key for key in PLUGIN_KEYS if "EXTRAS" in key or key.endswith("FREQUENCY_BIAS")]
+    assert all(paper[key] == PLUGIN_KEYS[key] for key in additions)
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("name", ON_HOST)
+def test_the_host_configs_resolve(name):
+    cfg = load_config(name)
+    assert (cfg.BACKEND, cfg.MODEL.WEIGHT, cfg.MODEL.RELATION_ON) == ("host", "", True)
+
+
+def test_every_key_is_in_the_manual():
+    manual = (PROJECT / "docs" / "configuration.md").read_text(encoding="utf-8")
+    assert [key for key in PLUGIN_KEYS if f"`{key.removeprefix(HEAD + '.')}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "value"),
+    [
+        ("SOLVER.BASE_LR", "1e-3", 0.001),
+        ("SOLVER.BASE_LR", "1", 1.0),
+        ("SOLVER.MAX_ITER", "4e4", 40000),
+        ("SOLVER.TO_VAL", "true", True),
+        ("SOLVER.TO_VAL", "off", False),
+        ("SOLVER.OPTIMIZER", "adam", "Adam"),
+        ("SOLVER.STEPS", "(10, 20)", (10, 20)),
+        ("SOLVER.STEPS", "[10]", (10,)),
+        ("DATASETS.TEST", '("custom_val",)', ("custom_val",)),
+        ("DATASETS.TEST", "custom_val", ("custom_val",)),
+        ("MODEL.BACKBONE.CONV_BODY", "None", "none"),
+        ("OUTPUT_DIR", "007", "007"),
+    ],
+)
+def test_ordinary_spellings_work_in_files_and_on_the_command_line(tmp_path, key, typed, value):
+    (tmp_path / "own.yaml").write_bytes(f"\ufeff_BASE_: layout/hlnet.yaml\r\n{key}: {typed}\r\n".encode())
+    for cfg in (
+        load_config("own.yaml"),
+        load_config("layout/hlnet.yaml", [key, typed]),
+        load_config("layout/hlnet.yaml", [f"{key}={typed}"]),
+    ):
+        assert flatten(cfg)[key] == value and type(flatten(cfg)[key]) is type(value)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["SOLVER.BASELR", "1"], "Did you mean SOLVER.BASE_LR"),
+        (["PREDICTOR", "x"], f"Did you mean {HEAD}.PREDICTOR"),
+        ([f"{HEAD}.PREDICTOR", "HLNet"], "Did you mean HLNetPredictor"),
+        ([f"{HEAD}.PREDICTOR", "MotifPredictor"], "Add BACKEND host"),
+        (["SOLVER.BASE_LR", "0,001"], "must be a number"),
+        (["SOLVER.BASE_LR", "nan"], "must be a number"),
+        (["SOLVER.MAX_ITER", "1.5"], "must be a whole number"),
+        (["SOLVER.IMS_PER_BATCH", "0"], "must be at least 1"),
+        (["DTYPE", "fp16"], "float32, float16, bfloat16"),
+        (["SEED"], "SEED has no value"),
+        (["SEED", "1", "--skip-test"], "before the KEY VALUE"),
+        (["DATASETS.TEST", "costum_val"], "Did you mean custom_val"),
+        (["DATASETS.TEST", "demo_val"], "splits of one data set"),
+        ([f"{HEAD}.USE_GT_BOX", "False"], "also set"),
+        ([f"{HEAD}.USE_GT_BOX", "0", f"{HEAD}.USE_GT_OBJECT_LABEL", "0"], "SGDet needs a detector"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(UserError, match=message):
+        load_config("layout/hlnet.yaml", options)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("SEED: 1\nSEED: 2", "line 2: SEED is set twice"),
+        ("_BASE_: own.yaml", "inherits from itself"),
+        ("A:\n\tB: 1", "not valid YAML"),
+        ("", "no KEY"),
+    ],
+)
+def test_bad_files_are_named(tmp_path, text, message):
+    (tmp_path / "own.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_config("own.yaml")
+
+
+def test_a_section_that_appears_twice_keeps_both_parts(tmp_path):
+    (tmp_path / "own.yaml").write_text("SOLVER: {BASE_LR: 0.5}\nSOLVER: {MAX_ITER: 7}\nTEST:\n")
+    solver = load_config(["layout/hlnet.yaml", "own.yaml"]).SOLVER
+    assert (solver.BASE_LR, solver.MAX_ITER, solver.EPOCHS) == (0.5, 7, 0)
+
+
+def test_the_output_folder_names_data_set_predictor_and_mode():
+    cfg = load_config(["custom/kwgnn.yaml", "modes/sgcls.yaml"], ["DATASETS.ROOT", "data/kitchen/"])
+    assert Path(cfg.OUTPUT_DIR) == Path("output/kitchen/KWGNNPredictor-sgcls")
