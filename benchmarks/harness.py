@@ -76,7 +76,7 @@ def measure(work: Callable[[], object], device: str, repeats: int) -> dict[str, 
 
 
 def run_alone(script: str, task: dict[str, Any], host: Path | None = None) -> Any:
-    """Run `script` on one task. The peer is a fork of the host under the same name, so the two cannot share a process."""
+    """Run `script` on one task. The peer has the host's package name, so the two cannot share a process."""
     environment = os.environ | ({"SGG_BENCHMARK_ROOT": str(host.resolve())} if host else {})
     command = [sys.executable, script, "--task", json.dumps(task)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)

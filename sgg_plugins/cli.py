@@ -1,6 +1,7 @@
 """The command line. Commands are imported only when they run, so that --help is quick."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,6 +15,8 @@ MODES = ("predcls", "sgcls", "sgdet")
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name that the terminal cannot show must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(import_module(f"sgg_plugins.commands.{arguments.command}").run(arguments) or 0)
     except (UserError, OSError) as error:

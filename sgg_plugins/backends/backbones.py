@@ -1,5 +1,7 @@
 """Frozen backbones that need no detector file: timm/<name> and pixels. Both backends use them."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -30,6 +32,7 @@ class PixelBackbone(Backbone):
 class TimmBackbone(Backbone):
     """One stage of a timm model. Each feature vector is standardised, so that one recipe suits any backbone."""
 
+    body: Any
     mean: Tensor
     std: Tensor
 
@@ -41,7 +44,8 @@ class TimmBackbone(Backbone):
             raise UserError(f"timm has no model {name}.{did_you_mean(name, timm.list_models())}")
         try:
             with torch.device("meta"):
-                strides = timm.create_model(name, features_only=True).feature_info.reduction()
+                outline: Any = timm.create_model(name, features_only=True)
+            strides = outline.feature_info.reduction()
             if stride not in strides:
                 raise UserError(f"MODEL.BACKBONE.STRIDE must be one of {sorted(set(strides))} for timm/{name}.")
             stage = max(index for index, value in enumerate(strides) if value == stride)

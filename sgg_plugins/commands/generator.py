@@ -93,7 +93,7 @@ class SceneGraphGenerator:
         if (boxes is None) != (self.mode == "sgdet") or (labels is None and self.mode == "predcls"):
             raise UserError(f"This is a {self.mode} run, which takes {needed}.")
         path = Path(image).expanduser()
-        record = {"img_fn": path.stem, "img_size": upright_size(path), "bbox": boxes}
+        record: dict[str, Any] = {"img_fn": path.stem, "img_size": upright_size(path), "bbox": boxes}
         if labels is not None:
             record["det_labels"] = list(labels)
         (scene,), _ = parse_records([record], "The boxes", self.vocabulary, lambda _: path, ("det_labels", "rel"))

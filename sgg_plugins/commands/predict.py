@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> None:
             # With given boxes, A@K may ask for any pair.
             file.write(to_line(graph.prediction if arguments.boxes else prune(graph.prediction, None, graph.nms_iou)))
             graph.save_picture(output / f"{stem}.graph.jpg", arguments.top)
-            lines += [scene.name, *(f"  {triplet}" for triplet in graph.triplets(arguments.top) or ["no relation"]), ""]
+            lines += [scene.name, *([f"  {t}" for t in graph.triplets(arguments.top)] or ["  no relation"]), ""]
             progress.advance(task)
     write_text(output / "triplets.txt", "\n".join(lines))
     if len(scenes) <= 3:
@@ -78,7 +78,8 @@ def _with_boxes(images: dict[str, Path], file: Path, generator: SceneGraphGenera
     """Match records and images by the end of the image's path. Either may be more than the other."""
     optional = ("rel",) if generator.mode == "predcls" else ("rel", "det_labels")
     records = {scene.name: scene for scene in read_records(file, generator.vocabulary, Path, optional)[0]}
-    scenes, owners = {}, {}
+    scenes: dict[str, Scene] = {}
+    owners: dict[str, Path] = {}
     for name, path in images.items():
         parts = path.absolute().parts
         endings = (Path(*parts[start:]) for start in range(len(parts)))

@@ -41,7 +41,7 @@ class ImageFolder:
 def _opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
-        with Image.open(path) as image:
+        with path.open("rb") as file, Image.open(file) as image:  # Given a path, Pillow garbles turned TIFFs.
             if image.width * image.height > MAX_PIXELS:
                 raise UserError(too_large)
             yield image
@@ -49,6 +49,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise UserError(too_large) from None
     except FileNotFoundError:
         raise UserError(f"The image {path} is missing.") from None
+    except Image.UnidentifiedImageError:
+        raise UserError(f"Cannot read the image {path}: it is in no known format. Replace or remove it.") from None
     except OSError as error:
         raise UserError(f"Cannot read the image {path}: {error}. Replace or remove it.") from None
 

@@ -65,7 +65,7 @@ def _table(path: Path) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := [" ".join(cell.split()) for cell in row]):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise UserError(f"{path}, line {reader.line_num}: {error}.") from None
@@ -75,7 +75,7 @@ def _read_descriptions(path: Path) -> dict[str, str]:
     """Names by id, in the file's order. Two classes of one name are told apart by their id."""
     names: dict[str, str] = {}
     for line, row in _table(path):
-        if len(row) < 2 or not all(row[:2]) or any(row[2:]):
+        if len(row) < 2 or not all(row[:2]):
             raise UserError(f"{path}, line {line}: expected an id and a name, found {','.join(row)!r}.")
         key, name = row[:2]
         is_header = not names and name.lower().replace(" ", "").replace("_", "") in (
@@ -85,6 +85,8 @@ def _read_descriptions(path: Path) -> dict[str, str]:
         )
         if not is_header and key not in names:
             names[key] = f"{name} ({key})" if name in names.values() else name
+    if not names:
+        raise UserError(f"{path} lists no class.")
     return names
 
 

@@ -39,7 +39,7 @@ class Statistics:
                 counted = counted & (shared > 0) if (counted & (shared > 0)).any() else counted
             if len(relations):
                 subjects, objects = np.nonzero(counted)
-                np.add.at(counts, (scene.labels[subjects], scene.labels[objects], 0), 1)
+                np.add.at(counts, (scene.labels[subjects], scene.labels[objects], np.zeros_like(objects)), 1)
                 np.add.at(counts, (*scene.labels[relations[:, :2]].T, relations[:, 2]), 1)
         return cls(split.vocabulary, counts)
 

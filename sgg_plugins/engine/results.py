@@ -14,7 +14,7 @@ from sgg_plugins.data import predictions as prediction_file
 from sgg_plugins.data import statistics
 from sgg_plugins.engine import identity
 from sgg_plugins.engine.checkpoints import Checkpoint
-from sgg_plugins.engine.progress import progress_bar
+from sgg_plugins.engine.progress import log, progress_bar
 from sgg_plugins.engine.runtime import Runtime
 from sgg_plugins.engine.spectrum import SpectrumRecorder
 from sgg_plugins.engine.testing import rules_for, run_split
@@ -101,4 +101,5 @@ def test_and_write(
     with atomic_write(folder / OUTCOMES_FILE) as file:
         np.savez_compressed(file, **summary.outcomes)  # type: ignore[arg-type]
     write_json(folder / METRICS_FILE, result)
+    log.info(f"Wrote {METRICS_FILE} and {prediction_file.FILE_NAME} to {folder}")
     return result

@@ -122,9 +122,9 @@ def _resume(cfg: CfgNode, backend: Backend, training: Split, path: Path) -> tupl
     if state.origin["data"] != statistics.fingerprint(training):
         differences.append("DATASETS.ROOT holds other training annotations than it did")
     detector = Path(cfg.MODEL.PRETRAINED_DETECTOR_CKPT).expanduser()
-    if state.origin["detector"] and detector.is_file() and not state.config["MODEL.WEIGHT"]:
-        if state.origin["detector"] != identity.weights_digest(Checkpoint.read(detector).model):
-            differences.append("MODEL.PRETRAINED_DETECTOR_CKPT is another detector than it was")
+    comparable = state.origin["detector"] and detector.is_file() and not state.config["MODEL.WEIGHT"]
+    if comparable and state.origin["detector"] != identity.weights_digest(Checkpoint.read(detector).model):
+        differences.append("MODEL.PRETRAINED_DETECTOR_CKPT is another detector than it was")
     if differences:
         listed = "".join(f"\n  {text}" for text in differences)
         raise UserError(f"{path.parent} holds another run. Choose another OUTPUT_DIR, or restore:{listed}")

@@ -35,6 +35,11 @@ class Runtime:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
 
+    def share_buffers(self, model: torch.nn.Module) -> None:
+        """Give every process the main one's batch-norm statistics, which are those that get saved."""
+        for buffer in model.buffers() if self.world_size > 1 else ():
+            dist.broadcast(buffer, 0)
+
     def gather(self, value: Any) -> list[Any]:
         """Every process's value, in every process."""
         if self.world_size == 1:

@@ -10,7 +10,7 @@ from sgg_plugins.backends.base import SceneModel
 
 
 def applied_rate(solver: CfgNode) -> float:
-    """The host multiplies SGD's rate by the batch size. Adam's steps do not grow with the batch, so its rate is as given."""
+    """The host multiplies SGD's rate by the batch size. Adam's is as given."""
     return float(solver.BASE_LR * (solver.IMS_PER_BATCH if solver.OPTIMIZER == "SGD" else 1))
 
 

@@ -50,7 +50,7 @@ def run_split(
     cfg, evaluator, seconds = backend.cfg, Evaluator(split, rules), 0.0
     plan = batches.test_batches(cfg, len(split.scenes), runtime)
     task = progress.add_task(split.name, total=len(plan), status="")
-    model.eval()
+    runtime.share_buffers(model.eval())
     for samples in batches.load(cfg, split.scenes, backend.preparer(training=False), plan):
         started = time.perf_counter()
         predictions = predict(model, samples, runtime)

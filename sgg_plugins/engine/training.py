@@ -40,7 +40,7 @@ class Trainer:
                 f"The run in {self.folder} is already past iteration {self.schedule.length}. Set OUTPUT_DIR."
             )
         optimizer = make_optimizer(solver, model)
-        self.step = optimizer and Stepper(solver, model, optimizer, runtime)
+        self.step = Stepper(solver, model, optimizer, runtime) if optimizer else None
         self.best = -1.0
         if self.step and state.trainer:
             saved = deepcopy(state.trainer)  # Its tensors are mapped from a file that pruning will delete.
@@ -95,7 +95,8 @@ class Trainer:
             curves.add(losses)
             progress.update(task, advance=1, status=_format(losses))
 
-            if state.iteration % log_period == 0 or state.iteration == length:
+            saves = state.iteration % solver.CHECKPOINT_PERIOD == 0
+            if state.iteration % log_period == 0 or state.iteration == length or saves:
                 means = curves.record(rate=applied_rate(solver) * factor)
                 left = (time.perf_counter() - started) / (state.iteration - first) * (length - state.iteration)
                 log.info(f"Iteration {state.iteration}/{length}  {_format(means)}  left {timedelta(seconds=int(left))}")
@@ -107,7 +108,7 @@ class Trainer:
                     self._save(checkpoints.BEST)
             if self.finished:
                 break
-            if state.iteration % solver.CHECKPOINT_PERIOD == 0:
+            if saves:
                 self._save(checkpoints.numbered_name(state.iteration))
 
     def _validate(self, split: Split, progress: Progress, curves: Curves) -> float:

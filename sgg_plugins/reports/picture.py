@@ -99,7 +99,7 @@ def _draw_boxes(image: Image.Image, boxes: np.ndarray, objects: dict[int, tuple[
         x1, y1, x2, y2 = (boxes[index] + [0, 0, 1, 1]) * scale
         labels.canvas.rectangle((x1, y1, x2, y2), outline=colour, width=5)
         width, height = labels.width(text), labels.height
-        columns = x1 + width / 2, x2 - width / 2, x1 - width / 2, x2 + width / 2, x1 - 1.5 * width, x2 + 1.5 * width
+        columns = [x1 + width / 2 * (1 + step) for step in (0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5)]
         rows = [y for step in range(8) for y in (y1 - (step * 1.1 + 0.5) * height, y2 + (step * 1.1 + 0.5) * height)]
         centres = sorted(product(columns, rows), key=lambda c: min(math.dist(c, (columns[0], y)) for y in rows[:2]))
         at = labels.place(text, centres)

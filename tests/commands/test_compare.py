@@ -89,7 +89,7 @@ def test_logit_adjustment_is_swept_without_training(trained, tmp_path):
 
 def test_names_stay_text(shapes, tmp_path, capsys):
     root = shutil.copytree(shapes, tmp_path / "data")
-    layout.write_vocabulary(root, "abcde", [AWKWARD, "[red]x[/red]", ":smile:", "y", "z"])
+    layout.write_vocabulary(root, "abcde", [AWKWARD, "y", "z", "[red]x[/red]", ":smile:"])
     assert support.cli("train", *small(root, "run")) == 0
     output = capsys.readouterr().out
     assert all(name in output for name in (AWKWARD, "[red]x[/red]", ":smile:"))

@@ -17,7 +17,10 @@ FILES = {
     "classes.csv": '/m/table,"Table, low"\n/m/cup,Cup\n',
     "rel.csv": "on,on (top of)\nis,is\nunder,under\n",
 }
-COMMAND = "convert open-images --annotations vrd.csv --classes classes.csv --relationships rel.csv --images photos --split val --output out"
+COMMAND = (
+    "convert open-images --annotations vrd.csv --classes classes.csv --relationships rel.csv "
+    "--images photos --split val --output out"
+)
 
 
 def arguments(changes):

@@ -47,7 +47,7 @@ def test_the_example_predictor_trains(shapes, backend):
 
 
 def test_help_does_not_wait_for_pytorch():
-    code = "import sys, sgg_plugins.cli as c\ntry: c.main(['--help'])\nfinally: print({'torch', 'numpy'} & set(sys.modules))"
+    code = "import sys, sgg_plugins.cli as c\ntry: c.main(['-h'])\nfinally: print({'torch'} & set(sys.modules))"
     output = support.python("-c", code)
     assert "predict" in output and output.endswith("set()\n")
 

@@ -1,9 +1,11 @@
 """Two CPU processes under torchrun."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests import support
@@ -32,11 +34,11 @@ def assert_one_process_agrees(arguments, images):
     two, lines = support.result("run"), Path("run/predictions.jsonl").read_text().splitlines()
     assert support.cli("test", *arguments) == 0
     assert support.result("run")["metrics"] == two["metrics"] and two["missing_images"] == []
-    names = [
-        [line.split(",")[1] for line in text]
-        for text in (lines, Path("run/predictions.jsonl").read_text().splitlines())
-    ]
-    assert names[0] == names[1] and len(lines) == images
+    for split, alone in zip(
+        map(json.loads, lines), map(json.loads, Path("run/predictions.jsonl").read_text().splitlines()), strict=True
+    ):
+        assert split["img_fn"] == alone["img_fn"] and np.allclose(split["rel_scores"], alone["rel_scores"], atol=1e-5)
+    assert len(lines) == images
 
 
 def test_seven_images_some_without_a_pair(shapes):
@@ -46,7 +48,8 @@ def test_seven_images_some_without_a_pair(shapes):
 
 
 @pytest.mark.host
-def test_sgdet_where_a_process_sometimes_has_no_pair(shapes, tmp_path):
+@pytest.mark.parametrize("predictor", ["HLNetPredictor", "MotifPredictor"])
+def test_sgdet_where_a_process_sometimes_has_no_pair(shapes, tmp_path, predictor):
     root = tiny.write_visual_genome(tmp_path / "vg", shapes)
     tiny.write_detector(root / "detector.pth")
     # Process 1 finds nothing in every other training step.
@@ -61,6 +64,7 @@ def test_sgdet_where_a_process_sometimes_has_no_pair(shapes, tmp_path):
         "    HostModel._detect = sometimes\n"
     )
     options = f"{HEAD}.WORD_VECTORS", "learned", "PLUGINS", "blind.py", "SOLVER.MAX_ITER", 4
+    options += f"{HEAD}.PREDICTOR", predictor
     assert_one_process_agrees(tiny.arguments(root, "run", *MODES["sgdet"], *options), images=4)
 
 

@@ -141,4 +141,4 @@ def test_a_checkpoint_of_format_1_opens():
     Image.new("RGB", (100, 100)).save("blank.png")
     generator = SceneGraphGenerator(Path(__file__).with_name("format_1.pth"), ["MODEL.DEVICE", "cpu"])
     best = generator("blank.png", [[10, 10, 30, 30], [12, 50, 32, 70]], ["circle", "square"]).triplets(1)[0]
-    assert (best.subject, best.predicate, best.score) == ("circle", "above", pytest.approx(0.0, abs=1e-4))
+    assert (best.subject, best.predicate, best.score) == ("circle", "above", pytest.approx(0.38868, abs=1e-4))

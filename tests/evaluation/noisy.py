@@ -16,7 +16,7 @@ def vocabulary(objects, predicates):
 
 
 def random_split(rng, images=5, objects=3, predicates=6, most=18):
-    """Few classes and crowded boxes, so that predictions often fit several truths. Has duplicates and self-relations."""
+    """Few classes and crowded boxes, so predictions often fit several truths. Has duplicates and self-relations."""
     scenes = []
     for number in range(images):
         count = rng.integers(2, most)

@@ -104,7 +104,9 @@ class SceneDataset(VGDataset):
 
     def __getitem__(self, index: int) -> tuple[Any, BoxList, int]:
         image, target = load_image(self.scenes[index]), self.get_groundtruth(index)
-        return (*self.transforms(image, target), index) if self.transforms else (image, target, index)
+        if self.transforms:
+            image, target = self.transforms(image, target)
+        return image, target, index
 
     def get_img_info(self, index: int) -> dict[str, int]:
         return dict(zip(("width", "height"), self.scenes[index].size))

@@ -45,7 +45,7 @@ class HostModel(SceneModel):
         if not pretrained:
             cfg.MODEL.ROI_RELATION_HEAD.WORD_VECTORS = "learned"
 
-        self.backbone = build_host_backbone(cfg) if self.has_detector else build_backbone(cfg, pretrained)
+        self.backbone: Any = build_host_backbone(cfg) if self.has_detector else build_backbone(cfg, pretrained)
         channels = _BLANK_CHANNELS if self.backbone is None else self.backbone.out_channels
         cfg.MODEL.RESNETS.BACKBONE_OUT_CHANNELS = channels
         self.rpn = build_rpn(cfg, channels) if self.has_detector else None

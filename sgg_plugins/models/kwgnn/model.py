@@ -85,8 +85,9 @@ def _layers(width: int, count: int) -> nn.Sequential:
 def _bank(s: KWGNNSettings) -> nn.Module:
     if s.filter == "gat":
         return AttentionBank(s.width, s.num_filters)
-    family = {"kumaraswamy": kumaraswamy, "gnn": low_pass, "gpr": pagerank}[s.filter]
-    return PolynomialBank(s.width, family(s.num_filters), trainable=s.filter == "gpr")
+    if s.filter == "gpr":
+        return PolynomialBank(s.width, pagerank(s.num_filters), trainable=True)
+    return PolynomialBank(s.width, {"kumaraswamy": kumaraswamy, "gnn": low_pass}[s.filter](s.num_filters))
 
 
 def _scorer(task: Task, s: KWGNNSettings) -> PairScorer:
