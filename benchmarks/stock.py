@@ -2,8 +2,9 @@
 
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,10 @@ MODES = {
 
 def stock_config(options: list[Any]) -> Any:
     """Import the checkout in SGG_BENCHMARK_ROOT, give it made-up statistics and word vectors, and read its YAML."""
-    sys.modules.setdefault("imp", ModuleType("imp"))  # The fork imports it unused; Python 3.12 dropped it.
+    # The fork imports these, and uses none of them here.
+    absent = [name for name in ("imp", "dill", "ipdb") if find_spec(name) is None]
+    sys.modules.update({name: ModuleType(name) for name in absent}, tensorboardX=SimpleNamespace(SummaryWriter=None))
+    sys.modules["maskrcnn_benchmark.layers.cython_nms"] = SimpleNamespace(cython_nms=None)
     root: Path = import_module("sgg_plugins.backends.host").ROOT
     from maskrcnn_benchmark.config import cfg
 
@@ -35,6 +39,8 @@ def stock_config(options: list[Any]) -> Any:
     cfg.merge_from_file(root / "configs" / "e2e_relation_X_101_32_8_FPN_1x.yaml")
     cfg.merge_from_list(options)
     import_module("maskrcnn_benchmark.modeling.detector")
+    for name in absent:
+        del sys.modules[name]
     for name, module in list(sys.modules.items()):
         if name.startswith("maskrcnn_benchmark.modeling.roi_heads.relation_head."):
             module.get_dataset_statistics = lambda cfg: host_statistics(cfg, STATISTICS)

@@ -97,9 +97,12 @@ def train(ours: bool, folder: Path, device: str, batch: int, steps: int) -> dict
         if ours:
             runs.train(cfg, skip_test=True)
         else:
+            from torch.utils.tensorboard import SummaryWriter
+
             from sgg_plugins.backends.host import ROOT
 
-            runpy.run_path(str(ROOT / "tools" / "relation_train_net.py"))["train"](cfg, 0, False, logging.getLogger())
+            tool = runpy.run_path(str(ROOT / "tools" / "relation_train_net.py"))
+            tool["train"](cfg, 0, False, logging.getLogger(), SummaryWriter(cfg.OUTPUT_DIR))
 
     harness.reset_peak(device)
     times = step_times(device, run)

@@ -50,7 +50,9 @@ class TimmBackbone(Backbone):
                 raise UserError(f"MODEL.BACKBONE.STRIDE must be one of {sorted(set(strides))} for timm/{name}.")
             stage = max(index for index, value in enumerate(strides) if value == stride)
             self.body = timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=(stage,))
-        except (OSError, RuntimeError) as error:
+        except UserError:
+            raise
+        except Exception as error:  # The download fails with the errors of several libraries.
             raise UserError(f"Cannot load timm/{name}, whose weights come from huggingface.co: {error}") from None
         self.out_channels = self.body.feature_info.channels()[0]
         for key in ("mean", "std"):

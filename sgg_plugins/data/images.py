@@ -11,7 +11,7 @@ from sgg_plugins.errors import UserError
 from sgg_plugins.structures import Scene
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
-MAX_PIXELS = 150_000_000
+MAX_PIXELS, MAX_ASPECT = 150_000_000, 100
 
 
 def is_image(path: Path) -> bool:
@@ -44,6 +44,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         with path.open("rb") as file, Image.open(file) as image:  # Given a path, Pillow garbles turned TIFFs.
             if image.width * image.height > MAX_PIXELS:
                 raise UserError(too_large)
+            if max(image.size) > MAX_ASPECT * min(image.size):
+                raise UserError(f"{path} is over {MAX_ASPECT} times as long as it is wide. Crop it.")
             yield image
     except Image.DecompressionBombError:
         raise UserError(too_large) from None

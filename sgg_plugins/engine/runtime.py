@@ -72,6 +72,9 @@ def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
     on_gpu = alone.device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(alone.device)
+    else:  # Otherwise the gradients of the host's indexing are summed in the order in which threads finish.
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield alone
         return

@@ -75,7 +75,8 @@ class Trainer:
         task = progress.add_task("Training", total=length, completed=state.iteration, status="")
         if solver.PRE_VAL and self.val and state.iteration == 0:
             self._validate(self.val, progress, curves)
-        first, started, log_period = state.iteration, time.perf_counter(), min(max(length // 20, 1), 200)
+        first, started = state.iteration, time.perf_counter()
+        log_period = max(period for period in (1, 10, 50, 100, 200) if period == 1 or 20 * period <= length)
         plan = batches.training_batches(cfg, self.scenes, self.runtime, first, length)
         prepare = batches.augmented(cfg, self.backend.preparer(training=True))
         for samples in batches.load(cfg, self.scenes, prepare, plan):
@@ -96,7 +97,7 @@ class Trainer:
             progress.update(task, advance=1, status=_format(losses))
 
             saves = state.iteration % solver.CHECKPOINT_PERIOD == 0
-            if state.iteration % log_period == 0 or state.iteration == length or saves:
+            if state.iteration % log_period == 0 or saves:
                 means = curves.record(rate=applied_rate(solver) * factor)
                 left = (time.perf_counter() - started) / (state.iteration - first) * (length - state.iteration)
                 log.info(f"Iteration {state.iteration}/{length}  {_format(means)}  left {timedelta(seconds=int(left))}")

@@ -28,7 +28,11 @@ class FeaturePyramid:
     def from_maps(cls, maps: Sequence[Sequence[Tensor]], scales: Sequence[float]) -> "FeaturePyramid":
         """`maps[image][level]` is [channels, height, width]. Levels beyond `scales` are left out."""
         flat = [level for image in maps for level in image[: len(scales)]]
-        table = widen(torch.cat([level.flatten(1).T for level in flat]))
+        vectors = [level.flatten(1).T for level in flat]
+        table, row = widen(flat[0].new_empty(0)).new_empty(sum(map(len, vectors)), len(flat[0])), 0
+        for part in vectors:  # Several times as fast as torch.cat on transposed parts.
+            table[row : row + len(part)] = part
+            row += len(part)
         shapes = torch.tensor([level.shape[1:] for level in flat], device=table.device)
         cells = shapes.prod(1, keepdim=True)
         layout = torch.cat([cells.cumsum(0) - cells, shapes], 1)

@@ -37,5 +37,10 @@ def paired_interval(
 
     rng = np.random.default_rng(0)
     draws = (np.bincount(rng.integers(count, size=count), minlength=count).astype(np.float32) for _ in range(RESAMPLES))
-    low, high = np.percentile([difference(copies) for copies in draws], [2.5, 97.5])
-    return float(difference(np.ones(count, np.float32))), float(low), float(high)
+    resampled, observed = (
+        np.array([difference(copies) for copies in draws]),
+        float(difference(np.ones(count, np.float32))),
+    )
+    # A resample loses rare predicates, which shrinks every mean recall, so the spread is put around the observed value.
+    low, high = observed + np.percentile(resampled - resampled.mean(), [2.5, 97.5])
+    return observed, float(low), float(high)

@@ -35,6 +35,7 @@ class _Labels:
     def __init__(self, image: Image.Image, font_size: int) -> None:
         self.canvas, self.size, self.font = ImageDraw.Draw(image), image.size, _font(font_size)
         self.height, self.placed = 1.35 * font_size, np.zeros((0, 4))
+        self.spared = np.zeros((0, 4))  # what a label covers only to avoid covering another label
 
     def width(self, text: str) -> float:
         return self.font.getlength(text) + self.height / 2
@@ -43,16 +44,18 @@ class _Labels:
         half = np.array([self.width(text), self.height]) / 2
         inside = np.clip(np.array(list(centres)), half, np.maximum(self.size - half, half))
         options = np.hstack([inside - half, inside + half])
-        shared = np.minimum(options[:, None, 2:], self.placed[:, 2:]) - np.maximum(
-            options[:, None, :2], self.placed[:, :2]
-        )
-        best = options[(shared + 3).clip(0).prod(2).sum(1).argmin()]
+        best = options[(100 * _covered(options, self.placed) + _covered(options, self.spared)).argmin()]
         self.placed = np.vstack([self.placed, best])
         return tuple(best)
 
     def write(self, text: str, at: Rectangle, fill: str, ink: str) -> None:
         self.canvas.rounded_rectangle(at, 6, fill)
         self.canvas.text(tuple(_centre(at)), text, ink, self.font, "mm")
+
+
+def _covered(options: np.ndarray, others: np.ndarray) -> np.ndarray:
+    shared = np.minimum(options[:, None, 2:], others[:, 2:]) - np.maximum(options[:, None, :2], others[:, :2])
+    return (shared + 2).clip(0).prod(2).sum(1)
 
 
 def _centre(rectangle: Rectangle) -> np.ndarray:
@@ -95,6 +98,13 @@ def _draw_boxes(image: Image.Image, boxes: np.ndarray, objects: dict[int, tuple[
         (max(round(image.width * scale), 1), max(round(image.height * scale), 1)), Image.Resampling.BILINEAR
     )
     labels, tags = _Labels(image, 30 if len(objects) <= 15 else 26), []
+    drawn = boxes[list(objects)] * scale
+    labels.spared = drawn[(drawn[:, 2:] - drawn[:, :2]).prod(1) < 8 * labels.height**2] + [
+        4,
+        4,
+        -4,
+        -4,
+    ]  # small objects
     for index, (text, colour) in objects.items():
         x1, y1, x2, y2 = (boxes[index] + [0, 0, 1, 1]) * scale
         labels.canvas.rectangle((x1, y1, x2, y2), outline=colour, width=5)

@@ -51,6 +51,8 @@ def test_problems_are_named(tmp_path, monkeypatch):
     assert "after EXIF rotation" in images.image_problem(scene(tmp_path / "a.jpg", (24, 40)))
     assert "Cannot read" in images.image_problem(scene(tmp_path / "b.jpg"))
     assert "is missing" in images.image_problem(scene(tmp_path / "c.jpg"))
+    Image.new("L", (5000, 2)).save(tmp_path / "strip.png")
+    assert "100 times as long" in images.image_problem(scene(tmp_path / "strip.png"))
     monkeypatch.setattr(images, "MAX_PIXELS", 100)
     with pytest.raises(UserError, match="megapixels"):
         images.load_image(scene(tmp_path / "a.jpg"))

@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 
+from sgg_plugins import load_config
 from sgg_plugins.data import layout
 from sgg_plugins.engine import runs
 from tests import support
@@ -142,6 +143,25 @@ def test_resuming_with_workers_gives_the_weights_of_one_go(vg):
     for steps in (2, 4):
         support.train(tiny.arguments(vg, "parts", *options, "SOLVER.MAX_ITER", steps, "DATALOADER.NUM_WORKERS", 1))
     support.assert_same_weights("whole", "parts")
+
+
+def test_motif_repeats_exactly_on_several_threads(shapes):
+    """Wide enough that PyTorch splits the backward pass of an indexing over its threads."""
+    options = "BACKEND", "host", f"{HEAD}.PREDICTOR", "MotifPredictor", f"{HEAD}.CONTEXT_HIDDEN_DIM", 256
+    threads = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        for folder in "ab":
+            support.train(support.small(shapes, folder, *options, "SOLVER.MAX_ITER", 3, "DATALOADER.NUM_WORKERS", 0))
+    finally:
+        torch.set_num_threads(threads)
+    support.assert_same_weights("a", "b")
+
+
+def test_a_runs_own_config_gives_the_same_config(vg):
+    arguments = tiny.arguments(vg, "run")
+    support.train(arguments)
+    assert load_config("run/config.yml", ["MODEL.DEVICE", "cpu"]) == support.config(arguments)
 
 
 def test_an_sgdet_run_predicts_without_its_data_detector_or_glove(vg, shapes, tmp_path):

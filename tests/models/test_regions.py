@@ -64,10 +64,11 @@ def test_pair_geometry_is_finite_for_boxes_of_one_pixel():
     assert geometry.shape == (2, box_ops.PAIR_GEOMETRY_DIM) and geometry.abs().max() < 20
 
 
-def test_the_route_for_large_layers_equals_linear():
+@pytest.mark.parametrize("rows", [5, 1200])
+def test_the_route_for_large_layers_equals_linear(rows):
     inputs = [
-        torch.randn(shape, dtype=torch.float32, requires_grad=True) for shape in ((5, 1024), (1100, 1024), (1100,))
+        torch.randn(shape, dtype=torch.float32, requires_grad=True) for shape in ((rows, 1024), (1100, 1024), (1100,))
     ]
     ours, plain = (function(*inputs) for function in (linear, F.linear))
     assert_close(ours, plain, rtol=1e-4, atol=1e-3)
-    assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in (ours, plain)), rtol=1e-3, atol=5e-3)
+    assert_close(*(torch.autograd.grad((y / 100).sin().sum(), inputs) for y in (ours, plain)), rtol=1e-3, atol=5e-3)

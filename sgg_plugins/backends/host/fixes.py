@@ -49,6 +49,7 @@ def host_module(name: str) -> Any:
 
 def make_host_run(root: Path) -> None:
     warnings.filterwarnings("ignore", module=PACKAGE)  # Deprecations that its users cannot act on.
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # modeling/rpn/anchor_generator.py
     _import_package(root)
     _supply(f"{PACKAGE}._C", operators)  # layers/nms.py:3, layers/roi_align.py:8
     _supply("apex.amp", amp)  # layers/nms.py:5, and the tools
