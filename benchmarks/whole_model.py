@@ -73,9 +73,17 @@ def configure(ours: bool, folder: Path, options: list[Any]) -> Any:
 
     # The host's loader, transforms and sampler, on our reader of the JSON layout.
     add_keys(cfg).PATHS_CATALOG, cfg.DATASETS.ROOT = str(Path(scenes.__file__).with_name("catalog.py")), str(folder)
-    datasets.SceneDataset = lambda cfg, split, transforms: scenes.SceneDataset(
-        cfg, layout.read_split(folder, split.removeprefix("custom_")), transforms
-    )
+
+    class Dataset(scenes.SceneDataset):
+        def __init__(self, cfg: Any, split: str, transforms: Any) -> None:
+            super().__init__(cfg, layout.read_split(folder, split.removeprefix("custom_")), transforms)
+
+        def get_groundtruth(self, index: int, evaluation: bool = False) -> Any:
+            target = super().get_groundtruth(index, evaluation)
+            target.add_field("gamma", torch.ones(len(target)))  # The official HL-Net's own loader adds it.
+            return target
+
+    datasets.SceneDataset = Dataset
     return cfg
 
 

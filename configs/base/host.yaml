@@ -1,4 +1,4 @@
-# Laid over the host's stock YAML in every run on the host backend.
+# Defaults of the host backend, under the host's stock YAML.
 GLOVE_DIR: glove
 OUTPUT_DIR: ""  # output/<data set>/<predictor>-<mode>
 MODEL:

@@ -9,4 +9,5 @@ SOLVER:
   EPOCHS: 15
   STEP_EPOCHS: 5
   GAMMA: 0.1
+  PRE_VAL: False
   SCHEDULE: {TYPE: WarmupEpochStepLR}

@@ -20,6 +20,7 @@ from sgg_plugins.config.values import merge
 from sgg_plugins.errors import UserError, did_you_mean
 
 _STOCK_FILES = ("e2e_relation_X_101_32_8_FPN_1x.yaml", "e2e_relation_R_101_FPN_1x.yaml", "e2e_relation_VGG16_1x.yaml")
+_STOCK_OUTPUT_DIR = "./output/relation_baseline"
 
 
 def load_config(files: str | Path | Sequence[str | Path], options: Sequence[Any] = ()) -> CfgNode:
@@ -39,22 +40,20 @@ def restore_config(saved: Mapping[str, Any], options: Sequence[Any] = ()) -> Cfg
 
 
 def _resolve(layers: list[Layer]) -> CfgNode:
-    def last(key: str, default: str) -> str:
-        return next((str(layer.values[key]) for layer in reversed(layers) if key in layer.values), default)
-
-    on_host = choose("BACKEND", last("BACKEND", "host"), ("host", "builtin")) == "host"
+    backend = next((str(layer.values["BACKEND"]) for layer in reversed(layers) if "BACKEND" in layer.values), "host")
+    on_host = choose("BACKEND", backend, ("host", "builtin")) == "host"
     host = find_host() if on_host else None
     stock = [layer for layer in layers if _is_stock(layer, host)]
     own = [layer for layer in layers if layer not in stock]
-    cfg, base = add_keys(CfgNode()), []
+    cfg, base = add_keys(CfgNode()), read_layers(CONFIG_DIR / "base" / "host.yaml") if on_host else []
     if host:
         from sgg_plugins.backends.host.registry import default_config
 
         cfg = default_config()
         chosen = stock[-1] if stock else Layer(HOST_PREFIX + _STOCK_FILES[0], {})
-        base = [chosen] if chosen.values else read_layers(host / "configs" / chosen.source.removeprefix(HOST_PREFIX))
-    if on_host:
-        base += read_layers(CONFIG_DIR / "base" / "host.yaml")
+        base += [chosen] if chosen.values else read_layers(host / "configs" / chosen.source.removeprefix(HOST_PREFIX))
+        if base[-1].values.get("OUTPUT_DIR") == _STOCK_OUTPUT_DIR:  # Every run would share it.
+            del base[-1].values["OUTPUT_DIR"]
 
     def merged(*groups: list[Layer]) -> CfgNode:
         result = cfg.clone()

@@ -7,7 +7,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sgg_plugins.commands.plan import Job, Step, plan, short_name
+from sgg_plugins.commands.plan import Fingerprints, Job, Step, plan, short_name
 from sgg_plugins.errors import UserError
 from sgg_plugins.reports.comparison import Comparison, Run
 from sgg_plugins.reports.page import write_page
@@ -22,9 +22,11 @@ def run(arguments: Namespace) -> int:
     baseline = arguments.baseline if arguments.baseline in (None, *labels) else short_name(arguments.baseline)
     if baseline not in (None, *labels):
         raise UserError(f"--baseline must be one of the rows: {', '.join(labels)}.")
-    pool = ThreadPoolExecutor(arguments.jobs)
+    pool, data = ThreadPoolExecutor(arguments.jobs), Fingerprints()
+    # Once a run has to be trained, its adjusted tests are out of date too.
+    done = {step.folder for job in jobs for step in job.steps if job.steps[0].done(data) and step.done(data)}
     try:
-        outcomes = list(pool.map(lambda job: _carry_out(job, arguments.jobs), jobs))
+        outcomes = list(pool.map(lambda job: _carry_out(job, done, arguments.jobs), jobs))
     finally:
         pool.shutdown(cancel_futures=True)
     failures = [failure for _, failure in outcomes if failure]
@@ -40,10 +42,10 @@ def run(arguments: Namespace) -> int:
     return 1 if failures else 0
 
 
-def _carry_out(job: Job, at_a_time: int) -> tuple[list[Step], str | None]:
+def _carry_out(job: Job, done: set[Path], at_a_time: int) -> tuple[list[Step], str | None]:
     """The steps that are done, and why the next one failed, if it did. Each runs in a process of its own."""
     for number, step in enumerate(job.steps):
-        if step.done():
+        if step.folder in done:
             continue
         print(f"Running {job.label} in {step.folder}", flush=True)
         environment = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // at_a_time, 1))} if at_a_time > 1 else {}

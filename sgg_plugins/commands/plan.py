@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from yacs.config import CfgNode
+
+from sgg_plugins.backends import open_backend
 from sgg_plugins.backends.resolve import load_config
 from sgg_plugins.config import derived
 from sgg_plugins.config.defaults import HEAD
+from sgg_plugins.data.statistics import fingerprint
 from sgg_plugins.engine.identity import CONFIG_FILE, config_digest
 from sgg_plugins.errors import UserError
 from sgg_plugins.evaluation.metrics import METRICS_FILE
@@ -18,24 +22,48 @@ from sgg_plugins.files import read_json
 _MODE_KEYS = {"predcls": ("True", "True"), "sgcls": ("True", "False"), "sgdet": ("False", "False")}
 
 
+class Fingerprints(dict[tuple, str | None]):
+    """Of each split as it is now, read once. None if it cannot be read."""
+
+    def of(self, cfg: CfgNode, name: str) -> str | None:
+        key = (
+            name,
+            cfg.DATASETS.ROOT,
+            derived.mode(cfg) == "sgdet",
+            cfg.MODEL.ROI_RELATION_HEAD.get("REQUIRE_BOX_OVERLAP"),
+        )
+        if key not in self:
+            try:
+                self[key] = fingerprint(open_backend(cfg).read_split(name))
+            except UserError:
+                self[key] = None
+        return self[key]
+
+
 @dataclass(frozen=True)
 class Step:
     """A command that leaves a result in `folder`. A folder that was given as finished has none."""
 
     folder: Path
     arguments: list[str]
-    digest: str | None = None
+    cfg: CfgNode | None = None
 
     @classmethod
     def of(cls, command: str, files: list[str], options: list[str], folder: Path) -> "Step":
         options = [*options, "OUTPUT_DIR", str(folder)]
         arguments = [command, *(word for file in files for word in ("--config-file", file)), *options]
-        return cls(folder, arguments, config_digest(load_config(files, options)))
+        return cls(folder, arguments, load_config(files, options))
 
-    def done(self) -> bool:
-        """Whether the folder holds the result of this very config."""
+    def done(self, data: Fingerprints) -> bool:
+        """Whether the folder holds the result of this very config, on the data as it is now."""
         path = self.folder / METRICS_FILE
-        return path.is_file() and self.digest in (None, read_json(path).get("run", {}).get("config_digest"))
+        if self.cfg is None or not path.is_file():
+            return path.is_file()
+        run = read_json(path).get("run", {})
+        splits = {"training data": self.cfg.DATASETS.TRAIN[0], "test data": derived.test_dataset(self.cfg)}
+        return run.get("config_digest") == config_digest(self.cfg) and all(
+            data.of(self.cfg, name) in (None, run["conditions"][role]) for role, name in splits.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -55,12 +83,9 @@ def plan(arguments: Namespace) -> list[Job]:
             jobs += [_finished(label, folder, arguments) for folder in _run_folders(Path(entry))]
         else:
             jobs += _jobs(label or _name(entry, [other for _, other in entries]), entry, arguments)
-    if shared := [
-        folder for folder, count in Counter(job.steps[0].folder.resolve() for job in jobs).items() if count > 1
-    ]:
-        raise UserError(
-            f"Two entries share the folder {shared[0]}. Leave one out, or name them apart with LABEL=ENTRY."
-        )
+    folder, count = Counter(job.steps[0].folder.resolve() for job in jobs).most_common(1)[0]
+    if count > 1:
+        raise UserError(f"Two entries share the folder {folder}. Leave one out, or name them apart with LABEL=ENTRY.")
     return jobs
 
 
@@ -100,16 +125,9 @@ def _jobs(label: str, entry: str, arguments: Namespace) -> list[Job]:
 
 
 def _adjusted(files: list[str], options: list[str], run: Path, arguments: Namespace) -> list[Step]:
-    return [
-        Step.of(
-            "test",
-            files,
-            [*options, "MODEL.WEIGHT", str(run), "TEST.LOGIT_ADJUSTMENT", str(s)],
-            run / f"adjusted-{s:g}",
-        )
-        for s in dict.fromkeys(arguments.logit_adjustment)
-        if s
-    ]
+    options = [*options, "MODEL.WEIGHT", str(run), "TEST.LOGIT_ADJUSTMENT"]
+    strengths = dict.fromkeys(f"{strength:g}" for strength in arguments.logit_adjustment if strength)
+    return [Step.of("test", files, [*options, strength], run / f"adjusted-{strength}") for strength in strengths]
 
 
 def _run_folders(folder: Path) -> list[Path]:

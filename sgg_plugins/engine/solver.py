@@ -27,10 +27,13 @@ def make_optimizer(solver: CfgNode, model: SceneModel) -> torch.optim.Optimizer 
     if not groups:
         return None
     options = [{"params": p, "lr": rate, "full_lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()]
-    if solver.OPTIMIZER == "SGD":
-        # Fused SGD cannot start the momentum of a layer that gets its first gradient later than the others.
-        return torch.optim.SGD(options, momentum=solver.MOMENTUM, foreach=model.device.type == "cuda")
-    return (torch.optim.Adam if solver.OPTIMIZER == "Adam" else torch.optim.AdamW)(options, fused=True)
+    if solver.OPTIMIZER != "SGD":
+        return (torch.optim.Adam if solver.OPTIMIZER == "Adam" else torch.optim.AdamW)(options, fused=True)
+    optimizer = torch.optim.SGD(options, momentum=solver.MOMENTUM, fused=True)
+    # The fused kernel cannot start the momentum of a layer whose first gradient comes later than the others'.
+    for parameters in groups.values():
+        optimizer.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in parameters})
+    return optimizer
 
 
 @dataclass

@@ -36,9 +36,7 @@ class Trainer:
             raise UserError(f"{train.name} has no relation between two boxes, so there is nothing to learn.")
         self.schedule = Schedule(solver, batches.epoch_length(self.cfg, len(self.scenes)))
         if state.iteration > self.schedule.length:
-            raise UserError(
-                f"The run in {self.folder} is already past iteration {self.schedule.length}. Set OUTPUT_DIR."
-            )
+            raise UserError(f"{self.folder} is past iteration {self.schedule.length}. Choose another OUTPUT_DIR.")
         optimizer = make_optimizer(solver, model)
         self.step = Stepper(solver, model, optimizer, runtime) if optimizer else None
         self.best = -1.0
@@ -137,9 +135,8 @@ class Trainer:
                 "plateau": vars(self.schedule.plateau),
                 "best": self.best,
             }
-        replace(self.state, model=self.model.state_dict(), finished=name == checkpoints.FINAL, trainer=trainer).save(
-            self.folder / name
-        )
+        state = replace(self.state, model=self.model.state_dict(), finished=name == checkpoints.FINAL, trainer=trainer)
+        state.save(self.folder / name)
         checkpoints.prune(self.folder, self.cfg.SOLVER.KEEP_CHECKPOINTS)
 
 

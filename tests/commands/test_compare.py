@@ -56,6 +56,15 @@ def test_it_runs_what_is_missing_and_survives_a_failure(shapes, capsys):
     assert list(table()) == ["Frequency", "broken", "two"]
 
 
+def test_a_result_is_not_reused_once_the_data_has_changed(shapes, tmp_path):
+    root = shutil.copytree(shapes, tmp_path / "data")
+    command = "compare", "FrequencyPredictor", "--config-file", "demo/hlnet.yaml", "--set", "DATASETS.ROOT", root
+    assert support.cli(*command) == 0
+    layout.write_split(root, "test", support.read_records(root, "test")[:-1])
+    assert support.cli(*command) == 0
+    assert support.result("output/compare/runs/Frequency/predcls-seed0")["images"] == 6
+
+
 def test_finished_runs_are_averaged_only_over_seeds(shapes, trained, capsys):
     support.train(small(shapes, "seed1", "SEED", 1))
     support.train(small(shapes, "frequency", f"{HEAD}.PREDICTOR", "FrequencyPredictor"))

@@ -48,7 +48,7 @@ class HostModel(SceneModel):
         self.backbone: Any = build_host_backbone(cfg) if self.has_detector else build_backbone(cfg, pretrained)
         channels = _BLANK_CHANNELS if self.backbone is None else self.backbone.out_channels
         cfg.MODEL.RESNETS.BACKBONE_OUT_CHANNELS = channels
-        self.rpn = build_rpn(cfg, channels) if self.has_detector else None
+        self.rpn: Any = build_rpn(cfg, channels) if self.has_detector else None
         with using_statistics(cfg, statistics):
             self.roi_heads = build_roi_heads(cfg, channels)
         self._drop_and_freeze()
@@ -143,7 +143,6 @@ class HostModel(SceneModel):
         return [torch.cat(level) for level in zip(*map(self.backbone, images.split(1)))]
 
     def _detect(self, images: Any, maps: Maps, targets: list[BoxList]) -> list[BoxList]:
-        assert self.rpn is not None
         objectness, offsets = self.rpn.head(maps)
         if not torch.stack([x.sum() for x in (*objectness, *offsets)]).isfinite().all():
             raise FloatingPointError("the detector's boxes are NaN or infinite")
