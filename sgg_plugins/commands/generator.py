@@ -52,13 +52,11 @@ class SceneGraph:
         ]
 
     def save_picture(self, path: str | Path, top: int = 10) -> None:
-        """The labelled boxes beside the drawn graph."""
-        shown = (
-            np.flatnonzero(self.prediction.scores >= 0.3).tolist()
-            if len(self.scene.boxes) == 0
-            else range(len(self.boxes))
-        )
-        draw_scene_graph(load_image(self.scene), self.boxes, self.labels, self.triplets(top), shown, Path(path))
+        """The labelled boxes beside the drawn graph. A picture shows no scores, so it leaves out mere guesses."""
+        ranked = self.triplets(top)
+        triplets = [triplet for triplet in ranked if triplet.score >= ranked[0].score / 20]
+        shown = np.flatnonzero(self.prediction.scores >= (0 if len(self.scene.boxes) else 0.3)).tolist()
+        draw_scene_graph(load_image(self.scene), self.boxes, self.labels, triplets, shown, Path(path))
 
 
 class SceneGraphGenerator:

@@ -49,7 +49,7 @@ def test_missing_images_are_reported_and_relation_nms_is_named(evaluate, capsys)
     ("change", "message"),
     [
         (lambda r: {"img_fn": "other"}, "other, which is not in test"),
-        (lambda r: {"img_fn": "test_0004", "bbox": []}, "equally long"),
+        (lambda r: {"det_scores": [1.0]}, "equally long"),
         (
             lambda r: {"rel_scores": [row[1:] for row in r["rel_scores"]]},
             "line 1: rel_scores, background first, must be",
