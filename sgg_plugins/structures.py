@@ -99,6 +99,11 @@ def clip_boxes(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.clip(boxes, 0, np.array(size * 2, np.float32) - 1, dtype=np.float32)
 
 
+def count_clipped(before: np.ndarray, after: np.ndarray) -> int:
+    """How many boxes were over the edge. One that ends exactly at the image's size was not."""
+    return int((abs(before - after) > 1).any(1).sum())
+
+
 def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Inclusive-pixel IoU of broadcast boxes [..., 4], with the host's order of operations."""
     width = np.maximum(np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0]) + 1, 0)

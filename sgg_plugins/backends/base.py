@@ -66,7 +66,11 @@ class Backend:
         raise NotImplementedError
 
 
-def training_relations(scene: Scene) -> np.ndarray:
-    """The scene's relations with one predicate a pair, drawn at random as in the host, and no self-relation."""
+def predicate_matrix(scene: Scene) -> np.ndarray:
+    """[N, N] for training: one predicate a pair, drawn at random as in the host, and no self-relation."""
+    count = len(scene.boxes)
     relations = np.random.permutation(scene.relations[scene.relations[:, 0] != scene.relations[:, 1]])
-    return relations[np.unique(relations[:, 0] * len(scene.boxes) + relations[:, 1], return_index=True)[1]]
+    relations = relations[np.unique(relations[:, 0] * count + relations[:, 1], return_index=True)[1]]
+    matrix = np.zeros((count, count), np.int64)
+    matrix[relations[:, 0], relations[:, 1]] = relations[:, 2]
+    return matrix

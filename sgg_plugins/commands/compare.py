@@ -23,8 +23,10 @@ def run(arguments: Namespace) -> int:
     if baseline not in (None, *labels):
         raise UserError(f"--baseline must be one of the rows: {', '.join(labels)}.")
     pool, data = ThreadPoolExecutor(arguments.jobs), Fingerprints()
-    # Once a run has to be trained, its adjusted tests are out of date too.
-    done = {step.folder for job in jobs for step in job.steps if job.steps[0].done(data) and step.done(data)}
+    done: set[Path] = set()
+    for training, *tests in (job.steps for job in jobs):
+        if training.done(data):  # Once a run has to be trained, its adjusted tests are out of date too.
+            done |= {training.folder, *(test.folder for test in tests if test.done(data))}
     try:
         outcomes = list(pool.map(lambda job: _carry_out(job, done, arguments.jobs), jobs))
     finally:

@@ -9,6 +9,7 @@ import numpy as np
 from yacs.config import CfgNode
 
 from sgg_plugins.backends import open_backend
+from sgg_plugins.backends.base import Backend
 from sgg_plugins.backends.resolve import load_config
 from sgg_plugins.data import statistics
 from sgg_plugins.engine import checks, runs
@@ -50,7 +51,7 @@ def _findings(cfg: CfgNode) -> Iterator[Finding]:
         yield from (Finding("Overlap", False, text) for s in splits.values() if (text := checks.overlap(training, s)))
         yield from _summary(training)
         if all(finding.ok for finding in found):
-            yield check("Model", lambda: _model(cfg, training))
+            yield check("Model", lambda: _model(cfg, backend, training))
 
 
 def _summary(split: Split) -> Iterator[Finding]:
@@ -77,6 +78,6 @@ def _summary(split: Split) -> Iterator[Finding]:
     )
 
 
-def _model(cfg: CfgNode, training: Split) -> str:
-    model, _ = runs.start_run(cfg, open_backend(cfg), training)
+def _model(cfg: CfgNode, backend: Backend, training: Split) -> str:
+    model, _ = runs.start_run(cfg, backend, training)
     return f"{cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR} builds, with {model.trainable_parameters():,} trainable parameters"

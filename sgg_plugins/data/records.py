@@ -9,7 +9,7 @@ import numpy as np
 
 from sgg_plugins.errors import UserError, did_you_mean
 from sgg_plugins.files import read_json
-from sgg_plugins.structures import MAX_BOXES, Scene, Vocabulary, clip_boxes
+from sgg_plugins.structures import MAX_BOXES, Scene, Vocabulary, clip_boxes, count_clipped
 
 FIELDS = ("img_fn", "img_size", "bbox", "det_labels", "rel")
 
@@ -45,7 +45,7 @@ def parse_records(
         scenes[scene.name] = scene
     _check_box_convention(path, list(scenes.values()))
     clipped = [replace(scene, boxes=clip_boxes(scene.boxes, scene.size)) for scene in scenes.values()]
-    moved = sum(int((abs(a.boxes - b.boxes) > 1).any(1).sum()) for a, b in zip(scenes.values(), clipped))
+    moved = sum(count_clipped(a.boxes, b.boxes) for a, b in zip(scenes.values(), clipped))
     return clipped, moved
 
 

@@ -71,10 +71,7 @@ def _data(cfg: CfgNode, names: list[str]) -> Path:
         missing = [path for path in files.missing() if path != files.images or derived.has_pixels(cfg)]
     else:
         root, (kind, _) = derived.layout_root(cfg, names[0]).absolute(), derived.parse_dataset_name(names[0])
-        needed = [
-            layout.vocabulary_file(root),
-            *(layout.annotation_file(root, derived.parse_dataset_name(n)[1]) for n in names),
-        ]
+        needed = [layout.vocabulary_file(root), *(_annotations(cfg, name).absolute() for name in names)]
         needed += [root / "images"] * derived.has_pixels(cfg)
         missing = [] if kind == "demo" else [path for path in dict.fromkeys(needed) if not path.exists()]
         if missing == [layout.annotation_file(root, "test")]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from yacs.config import CfgNode
 
-from sgg_plugins.backends.base import training_relations
+from sgg_plugins.backends.base import predicate_matrix
 from sgg_plugins.config import derived
 from sgg_plugins.structures import Scene
 
@@ -52,11 +52,8 @@ class Preparer:
 
 def sample_pairs(scene: Scene, total: int, positive_fraction: float) -> np.ndarray:
     """At most `total` pairs, of which at most the given fraction are related."""
-    count, relations = len(scene.boxes), training_relations(scene)
-    matrix = np.zeros((count, count), np.int64)
-    matrix[relations[:, 0], relations[:, 1]] = relations[:, 2]
-    predicates = matrix[~np.eye(count, dtype=bool)]
-    positives = min(len(relations), int(total * positive_fraction))
+    predicates = predicate_matrix(scene)[~np.eye(len(scene.boxes), dtype=bool)]
+    positives = min(int(np.count_nonzero(predicates)), int(total * positive_fraction))
     for rows, limit in ((predicates > 0, positives), (predicates == 0, total - positives)):
         if rows.sum() > limit:
             predicates[np.random.permutation(rows.nonzero()[0])[limit:]] = -1

@@ -16,7 +16,7 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from sgg_plugins.backends import open_backend
-from sgg_plugins.backends.base import training_relations
+from sgg_plugins.backends.base import predicate_matrix
 from sgg_plugins.backends.vg_files import VisualGenomeFiles
 from sgg_plugins.config import derived
 from sgg_plugins.data.images import load_image
@@ -60,9 +60,7 @@ def target_of(scene: Scene, training: bool) -> BoxList:
     target.add_field("labels", torch.tensor(scene.labels))
     target.add_field("attributes", torch.zeros(len(target), 1, dtype=torch.long))
     if training:
-        matrix, relations = np.zeros((len(target), len(target)), np.int64), training_relations(scene)
-        matrix[relations[:, 0], relations[:, 1]] = relations[:, 2]
-        target.add_field("relation", torch.from_numpy(matrix), is_triplet=True)
+        target.add_field("relation", torch.from_numpy(predicate_matrix(scene)), is_triplet=True)
     return target
 
 

@@ -14,7 +14,7 @@ from sgg_plugins.backends.vg_files import VisualGenomeFiles
 from sgg_plugins.backends.weights import read_torch_file
 from sgg_plugins.errors import UserError
 from sgg_plugins.files import read_json
-from sgg_plugins.structures import BACKGROUND, MAX_BOXES, Scene, Split, Vocabulary, clip_boxes
+from sgg_plugins.structures import BACKGROUND, MAX_BOXES, Scene, Split, Vocabulary, clip_boxes, count_clipped
 
 _VALIDATION_IMAGES = 5000
 _CORRUPT_IDS = (1592, 1722, 4616, 4617)  # listed in image_data.json, but not in the HDF5 file
@@ -73,7 +73,7 @@ def read_split(files: VisualGenomeFiles, name: str, related_only: bool, overlapp
             raise UserError(f"{files.graphs}, row {row}: {len(boxes)} boxes, and the limit is {MAX_BOXES} an image.")
         boxes = (boxes / visual_genome.BOX_SCALE * max(size)).astype(np.float32)
         inside = clip_boxes(boxes, size)
-        clipped += int((abs(inside - boxes) > 1).any(1).sum())
+        clipped += count_clipped(boxes, inside)
         unique = f"{stem}#{repeats[stem]}" if repeats[stem] else stem
         repeats[stem] += 1
         scenes.append(Scene(unique, files.images / f"{stem}.jpg", size, inside, labels, relations, verbatim=True))
