@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 
 from sgg_plugins.backends.location import VARIABLE, find_host
 from tests import support
+from tests.host import tiny
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -36,6 +37,15 @@ def trained(shapes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     support.train(support.small(shapes, folder))
     return folder
+
+
+@pytest.fixture(scope="session")
+def vg(shapes, tmp_path_factory):
+    """Visual Genome files, a detector and word vectors in one folder."""
+    root = tiny.write_visual_genome(tmp_path_factory.mktemp("vg"), shapes)
+    tiny.write_detector(root / "detector.pth")
+    (root / "glove.6B.8d.txt").write_text("circle 1 2 3 4 5 6 7 8\nstar 8 7 6 5 4 3 2 1\n")
+    return root
 
 
 @pytest.fixture
