@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache
 from itertools import product
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from sgg_plugins.errors import UserError
 from sgg_plugins.files import atomic_write
+from sgg_plugins.reports.fonts import font_for
 from sgg_plugins.structures import Triplet
 
 _SIDE = 1440  # of each half while drawing; the picture is scaled down at the end, which smooths its lines
@@ -24,21 +23,16 @@ _INK = "#30363d"
 Rectangle = tuple[float, float, float, float]
 
 
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
-
-
 class _Labels:
     """Puts each label at the first of its places where it covers no other, or else where it covers least."""
 
     def __init__(self, image: Image.Image, font_size: int) -> None:
-        self.canvas, self.size, self.font = ImageDraw.Draw(image), image.size, _font(font_size)
+        self.canvas, self.size, self.font_size = ImageDraw.Draw(image), image.size, font_size
         self.height, self.placed = 1.35 * font_size, np.zeros((0, 4))
         self.spared = np.zeros((0, 4))  # what a label covers only to avoid covering another label
 
     def width(self, text: str) -> float:
-        return self.font.getlength(text) + self.height / 2
+        return font_for(text, self.font_size).getlength(text) + self.height / 2
 
     def place(self, text: str, centres: Iterable[Sequence[float]]) -> Rectangle:
         half = np.array([self.width(text), self.height]) / 2
@@ -50,7 +44,7 @@ class _Labels:
 
     def write(self, text: str, at: Rectangle, fill: str, ink: str) -> None:
         self.canvas.rounded_rectangle(at, 6, fill)
-        self.canvas.text(tuple(_centre(at)), text, ink, self.font, "mm")
+        self.canvas.text(tuple(_centre(at)), text, ink, font_for(text, self.font_size), "mm")
 
 
 def _covered(options: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -99,12 +93,8 @@ def _draw_boxes(image: Image.Image, boxes: np.ndarray, objects: dict[int, tuple[
     )
     labels, tags = _Labels(image, 30 if len(objects) <= 15 else 26), []
     drawn = boxes[list(objects)] * scale
-    labels.spared = drawn[(drawn[:, 2:] - drawn[:, :2]).prod(1) < 8 * labels.height**2] + [
-        4,
-        4,
-        -4,
-        -4,
-    ]  # small objects
+    small = (drawn[:, 2:] - drawn[:, :2]).prod(1) < 8 * labels.height**2
+    labels.spared = drawn[small] + [4, 4, -4, -4]
     for index, (text, colour) in objects.items():
         x1, y1, x2, y2 = (boxes[index] + [0, 0, 1, 1]) * scale
         labels.canvas.rectangle((x1, y1, x2, y2), outline=colour, width=5)

@@ -2,13 +2,14 @@ import json
 import shutil
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 from PIL import Image
 
 from sgg_plugins import SceneGraphGenerator, Triplet, UserError
 from sgg_plugins.data import layout
-from sgg_plugins.reports import picture
+from sgg_plugins.reports import fonts, picture
 from tests import support
 
 
@@ -76,3 +77,11 @@ def test_no_label_covers_another_among_thirty_objects(monkeypatch):
             rectangles[:, None, :2], rectangles[:, :2]
         )
         assert len(rectangles) == (shared > 0).all(2).sum() == 30
+
+
+def test_a_label_gets_an_installed_font_that_has_its_letters(monkeypatch):
+    stix = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "STIXGeneral.ttf"))
+    Path("broken.ttf").write_text("not a font")
+    monkeypatch.setattr(fonts, "_installed", lambda: ["broken.ttf", stix])
+    assert fonts.font_for("の 1", 20).getname()[0] == "STIXGeneral"
+    assert fonts.font_for("Tür 1", 20).getname()[0] == fonts.font_for("杯 1", 20).getname()[0] == "DejaVu Sans"
