@@ -1,8 +1,10 @@
 """Two CPU processes under torchrun."""
 
 import json
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +68,24 @@ def test_sgdet_where_a_process_sometimes_has_no_pair(shapes, tmp_path, predictor
     options = f"{HEAD}.WORD_VECTORS", "learned", "PLUGINS", "blind.py", "SOLVER.MAX_ITER", 4
     options += f"{HEAD}.PREDICTOR", predictor
     assert_one_process_agrees(tiny.arguments(root, "run", *MODES["sgdet"], *options), images=4)
+
+
+def test_two_nodes_with_a_folder_each_train_as_two_processes_do(shapes):
+    arguments = small(shapes, "run")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def node(rank):
+        Path(f"node{rank}").mkdir()
+        launcher = "--nnodes", 2, "--node-rank", rank, "--master-addr", "127.0.0.1", "--master-port", port
+        support.python("-m", "torch.distributed.run", *launcher, TOOL, *arguments, cwd=f"node{rank}", timeout=300)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(node, (0, 1)))
+    support.python(*TORCHRUN, TOOL, *arguments)
+    support.assert_same_weights("node0/run", "run")
+    assert support.result("node0/run")["metrics"] == support.result("run")["metrics"]
+    assert not list(Path("node1").iterdir())
 
 
 def test_a_batch_that_the_processes_do_not_divide_is_refused(shapes):
