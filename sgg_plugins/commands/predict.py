@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> None:
     write_text(output / "triplets.txt", "\n".join(lines))
     if len(scenes) <= 3:
         print("\n".join(lines))
-    print(f"Wrote {FILE_NAME}, triplets.txt and a picture for each of {len(scenes)} images to {output}.")
+    print(f"Wrote {FILE_NAME}, triplets.txt and a picture per image ({len(scenes)}) to {output}.")
 
 
 def _find_images(given: list[Path]) -> dict[str, Path]:
