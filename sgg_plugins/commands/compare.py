@@ -49,7 +49,7 @@ def _carry_out(job: Job, done: set[Path], at_a_time: int) -> tuple[list[Step], s
     for number, step in enumerate(job.steps):
         if step.folder in done:
             continue
-        print(f"Running {job.label} in {step.folder}", flush=True)
+        print(f"Running {job.label} in {step.folder}\n", end="", flush=True)  # One write, as threads share the line.
         environment = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // at_a_time, 1))} if at_a_time > 1 else {}
         step.folder.mkdir(parents=True, exist_ok=True)
         log = step.folder / "console.txt"
@@ -60,7 +60,7 @@ def _carry_out(job: Job, done: set[Path], at_a_time: int) -> tuple[list[Step], s
             ).returncode
         if status:
             failure = f"{job.label} failed with status {status} (see {log}): {_last_words(log)}"
-            print(failure, file=sys.stderr, flush=True)
+            print(f"{failure}\n", end="", file=sys.stderr, flush=True)
             return job.steps[:number], failure
     return job.steps, None
 
