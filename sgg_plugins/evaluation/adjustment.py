@@ -7,13 +7,17 @@ import numpy as np
 
 from sgg_plugins.structures import Prediction
 
+# A predicate seen three times is missing from most test sets, and then earns no mean recall however it is weighted.
+_PSEUDO_COUNT = 3
+
 
 @dataclass(frozen=True)
 class Adjustment:
     """Divides each predicate's probability by its share f of the training triplets, to the power `strength`.
 
     With a `knee` the divisor is f / (f + knee), which treats all predicates well above that share alike. At strength 1
-    the weight is then 1 + knee / f, the form that maximises a weighted sum of recall and mean recall.
+    the weight is then 1 + knee / f, the form that maximises a weighted sum of recall and mean recall. Here each count
+    is first raised by three, which treats the very rarest predicates alike too.
 
     A pair's probability of being related stays as it is, and so do predicates without a training example.
     """
@@ -26,9 +30,10 @@ class Adjustment:
         if self.strength == 0:
             return prediction
         seen = np.flatnonzero(self.counts[1:]) + 1
-        share = np.asarray(self.counts)[seen] / sum(self.counts[1:])
+        counts, total = np.asarray(self.counts)[seen], sum(self.counts[1:])
+        weights = 1 + self.knee * total / (counts + _PSEUDO_COUNT) if self.knee else total / counts
         before = prediction.rel_scores[:, seen].astype(np.float64)
-        after = before / (share / (share + self.knee) if self.knee else share) ** self.strength
+        after = before * weights**self.strength
         rel_scores = prediction.rel_scores.copy()
         rel_scores[:, seen] = after * (before.sum(1) / np.maximum(after.sum(1), 1e-300))[:, None]
         return replace(prediction, rel_scores=rel_scores).ranked()

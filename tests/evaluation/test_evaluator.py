@@ -135,6 +135,6 @@ def test_logit_adjustment_moves_mass_only_among_seen_predicates():
     adjusted = Adjustment([0, 400, 25, 0], 0.5)(guess)
     assert adjusted.pairs.tolist() == [[1, 2], [0, 1]]
     assert adjusted.rel_scores[1] == pytest.approx([0.2, 0.25, 0.5, 0.05])
-    weighted = np.array([0.5 * (1 + 0.1 / 0.8), 0.25 * (1 + 0.1 / 0.2)])
+    weighted = np.array([0.5 * (1 + 0.1 / 0.83), 0.25 * (1 + 0.1 / 0.23)])
     with_knee = Adjustment([0, 80, 20, 0], 1, knee=0.1)(guess)
     assert with_knee.rel_scores[1, 1:3] == pytest.approx(0.75 * weighted / weighted.sum())
