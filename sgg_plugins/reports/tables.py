@@ -92,7 +92,7 @@ def markdown(comparison: Comparison) -> str:
 
 
 def latex(comparison: Comparison) -> str:
-    """A table environment that needs the booktabs package."""
+    """A table environment that shrinks to the page if it is wider. It needs booktabs and graphicx."""
 
     def escape(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
@@ -102,9 +102,10 @@ def latex(comparison: Comparison) -> str:
     lines = [
         r"\begin{table*}",
         r"\centering",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{ll{'r' * (len(header) - 2)}}}",
         *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}",
+        r"\end{tabular}}",
         rf"\caption{{{escape(' '.join([caption(comparison), *comparison.warnings]))}}}",
         r"\end{table*}",
     ]

@@ -111,9 +111,9 @@ def test_names_stay_text(shapes, tmp_path, capsys):
     ]
     assert plots[1].count(AWKWARD) == 2  # a predicate, and the legend
     assert list(table()) == [f"'{AWKWARD}"]
-    assert r"=\textless{}b\textgreater{}\&\$x\_1\$ 100\% 桌\textbar{}é" in Path("out/table.tex").read_text(
-        encoding="utf-8"
-    )
+    latex = Path("out/table.tex").read_text(encoding="utf-8")
+    assert r"=\textless{}b\textgreater{}\&\$x\_1\$ 100\% 桌\textbar{}é" in latex
+    assert r"\resizebox" in latex and latex.count("{") == latex.count("}")
     assert r"=\<b\>\&\$x_1\$ 100% 桌\|é" in Path("out/table.md").read_text(encoding="utf-8")
 
 
