@@ -38,7 +38,7 @@ def test_the_ablations_build_different_models_for_every_row_of_the_papers_tables
 
 def test_the_papers_models_are_one_config_away():
     paper = flatten(load_config(["custom/hlnet.yaml", "ablations/paper.yaml"]))
-    additions = [key for key in PLUGIN_KEYS if "EXTRAS" in key or key.endswith("FREQUENCY_BIAS")]
+    additions = [key for key in PLUGIN_KEYS if "EXTRAS" in key or key.endswith(("FREQUENCY_BIAS", "FOCAL_ALPHA"))]
     assert all(paper[key] == PLUGIN_KEYS[key] for key in additions)
 
 

@@ -10,6 +10,9 @@ INPUT:
 MODEL:
   BACKBONE: {CONV_BODY: timm/resnet18.a1_in1k, STRIDE: 16}
   ROI_BOX_HEAD: {POOLER_RESOLUTION: 3}
+  ROI_RELATION_HEAD:
+    KWGNN: {FOCAL_ALPHA: 0.5}  # At the paper's 0.1, FOREGROUND_LOSS outweighs the loss that tells related pairs apart.
+    EXTRAS: {DROPOUT: 0.4}
 SOLVER:
   IMS_PER_BATCH: 8
   EPOCHS: 10
