@@ -5,7 +5,7 @@ refuse what CUDA's would refuse. It checks placement and counts waits; it says n
 """
 
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import torch
@@ -78,7 +78,9 @@ class PretendedGpu(TorchFunctionMode):
 
 @contextmanager
 def pretended_gpu():
-    with ExitStack() as stack:
-        stack.enter_context(patch.multiple(torch.cuda, device_count=lambda: 1, set_device=lambda _: None))
-        stack.enter_context(torch.backends.cudnn.flags(enabled=False))
-        yield stack.enter_context(PretendedGpu())
+    with (
+        patch.multiple(torch.cuda, device_count=lambda: 1, set_device=lambda _: None),
+        torch.backends.cudnn.flags(enabled=False),
+        PretendedGpu() as gpu,
+    ):
+        yield gpu

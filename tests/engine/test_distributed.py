@@ -51,9 +51,7 @@ def test_seven_images_some_without_a_pair(shapes):
 
 @pytest.mark.host
 @pytest.mark.parametrize("predictor", ["HLNetPredictor", "MotifPredictor"])
-def test_sgdet_where_a_process_sometimes_has_no_pair(shapes, tmp_path, predictor):
-    root = tiny.write_visual_genome(tmp_path / "vg", shapes)
-    tiny.write_detector(root / "detector.pth")
+def test_sgdet_where_a_process_sometimes_has_no_pair(vg, tmp_path, predictor):
     # Process 1 finds nothing in every other training step.
     (tmp_path / "blind.py").write_text(
         "import itertools, os\n"
@@ -67,7 +65,7 @@ def test_sgdet_where_a_process_sometimes_has_no_pair(shapes, tmp_path, predictor
     )
     options = f"{HEAD}.WORD_VECTORS", "learned", "PLUGINS", "blind.py", "SOLVER.MAX_ITER", 4
     options += f"{HEAD}.PREDICTOR", predictor
-    assert_one_process_agrees(tiny.arguments(root, "run", *MODES["sgdet"], *options), images=4)
+    assert_one_process_agrees(tiny.arguments(vg, "run", *MODES["sgdet"], *options), images=4)
 
 
 def test_two_nodes_with_a_folder_each_train_as_two_processes_do(shapes):
