@@ -1,8 +1,13 @@
-"""Finding and decoding image files."""
+"""Finding, checking and decoding image files."""
 
+import hashlib
+import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -11,12 +16,27 @@ from sgg_plugins.errors import UserError
 from sgg_plugins.structures import Scene
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
-MAX_PIXELS, MAX_ASPECT = 150_000_000, 100
+MAX_PIXELS = 150_000_000
+MAX_ASPECT = 100
+_JPEG_START = b"\xff\xd8\xff"
+_JPEG_END = b"\xff\xd9"
+_SAMPLE_BYTES = 16_384  # From each end of a JPEG, for its digest.
+
+# Pillow warns from 89 megapixels, and has no setting for one call. Above our limit, `_opened` gives the error.
+if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+warnings.filterwarnings("ignore", f".* limit of {MAX_PIXELS} pixels", Image.DecompressionBombWarning)
 
 
 def is_image(path: Path) -> bool:
     """By its name. Hidden files, such as the ._ twins that macOS leaves, are not."""
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+
+
+def without_suffix(name: str) -> str:
+    """An image's name without its extension. Any other dot belongs to the name."""
+    stem, dot, suffix = name.rpartition(".")
+    return stem if stem and (dot + suffix).lower() in SUFFIXES else name
 
 
 class ImageFolder:
@@ -37,11 +57,124 @@ class ImageFolder:
         return self._listings[folder].get(expected.name, expected if is_image(expected) else self.root / f"{name}.jpg")
 
 
+@dataclass(frozen=True)
+class Header:
+    """What an image file says about itself without being decoded."""
+
+    stored_size: tuple[int, int]  # width, height
+    orientation: int  # EXIF's: 1 is upright, 2 to 4 mirror or turn by half, 5 to 8 also swap the sides
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        width, height = self.stored_size
+        return (height, width) if self.orientation >= 5 else (width, height)
+
+
+def read_header(path: Path) -> Header:
+    with _file(path) as file, _opened(file, path) as image:
+        return _header(image)
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Width and height after EXIF rotation, from the header alone."""
+    return read_header(path).upright_size
+
+
+def load_image(scene: Scene) -> Image.Image:
+    """The picture as 8-bit RGB: the way up that a viewer shows it, or as stored if the scene is `verbatim`."""
+    with _file(scene.path) as file, _opened(file, scene.path) as stored:
+        image = stored if scene.verbatim else ImageOps.exif_transpose(stored)
+        if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip instead of scaling
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return image.convert("RGB")
+
+
+def image_digest(path: Path) -> bytes:
+    """Changes with the picture's content, and not with the file's place or date."""
+    with _file(path) as file:
+        return _digest(file)
+
+
+def examine(scene: Scene, check_size: bool = True) -> tuple[str | None, bytes]:
+    """What is wrong with a scene's image, if anything, and its `image_digest` (empty if it cannot be read)."""
+    try:
+        with _file(scene.path) as file:
+            digest = _digest(file)
+            whole = _is_whole_jpeg(file)
+            with _opened(file, scene.path) as image:
+                header = _header(image)
+                if not whole:
+                    image.draft(None, (1, 1))  # A JPEG is then decoded at an eighth of its size.
+                    image.load()
+    except UserError as error:
+        return str(error), b""
+    return (_size_problem(scene, header) if check_size else None), digest
+
+
+def image_problem(scene: Scene, check_size: bool = True) -> str | None:
+    """What is wrong with a scene's image, if anything: it is missing, cut off, or not of the scene's size."""
+    return examine(scene, check_size)[0]
+
+
+def _size_problem(scene: Scene, header: Header) -> str | None:
+    size = header.stored_size if scene.verbatim else header.upright_size
+    if size == scene.size:
+        return None
+    if size != scene.size[::-1]:
+        hint = "Give the image's own size"
+    elif scene.verbatim:
+        hint = "Give [width, height] of the stored pixels, without EXIF rotation"
+    else:
+        hint = "Give [width, height] after EXIF rotation"
+    return f"img_size is {list(scene.size)}, but {scene.path} is {list(size)}. {hint}, and boxes in that frame."
+
+
+def _header(image: Image.Image) -> Header:
+    if image.format == "TIFF":  # Pillow turns these itself, size and pixels.
+        return Header(image.size, 1)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return Header(image.size, orientation if orientation in range(1, 9) else 1)
+
+
+def _digest(file: BinaryIO) -> bytes:
+    """A JPEG's length and two ends, since an edit anywhere shifts all the bytes after it. All of any other file."""
+    head = file.read(_SAMPLE_BYTES)
+    digest = hashlib.sha256(head)
+    if head.startswith(_JPEG_START):
+        length = file.seek(0, os.SEEK_END)
+        digest.update(str(length).encode())
+        file.seek(max(len(head), length - _SAMPLE_BYTES))
+    while block := file.read(1 << 20):
+        digest.update(block)
+    return digest.digest()
+
+
+def _is_whole_jpeg(file: BinaryIO) -> bool:
+    file.seek(0)
+    if file.read(len(_JPEG_START)) != _JPEG_START:
+        return False
+    file.seek(-len(_JPEG_END), os.SEEK_END)
+    return file.read() == _JPEG_END
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _file(path: Path) -> Iterator[BinaryIO]:
+    """The open file. A failure of the disk or of permissions is not blamed on the picture."""
+    try:
+        with path.open("rb") as file:
+            yield file
+    except FileNotFoundError:
+        link = f" It is a link to {path.readlink()}, which is gone." if path.is_symlink() else ""
+        raise UserError(f"The image {path} is missing.{link}") from None
+    except OSError as error:
+        raise UserError(f"Cannot read the image {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def _opened(file: BinaryIO, path: Path) -> Iterator[Image.Image]:
     too_large = f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
-        with path.open("rb") as file, Image.open(file) as image:  # Given a path, Pillow garbles turned TIFFs.
+        with Image.open(file) as image:  # Given a path, Pillow garbles turned TIFFs.
             if image.width * image.height > MAX_PIXELS:
                 raise UserError(too_large)
             if max(image.size) > MAX_ASPECT * min(image.size):
@@ -49,39 +182,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except Image.DecompressionBombError:
         raise UserError(too_large) from None
-    except FileNotFoundError:
-        raise UserError(f"The image {path} is missing.") from None
     except Image.UnidentifiedImageError:
         raise UserError(f"Cannot read the image {path}: it is in no known format. Replace or remove it.") from None
-    except OSError as error:
+    except (OSError, SyntaxError, ValueError, EOFError) as error:  # Pillow's decoders raise all of these.
+        if isinstance(error, OSError) and error.errno is not None:
+            raise  # The system's failure, which `_file` names.
         raise UserError(f"Cannot read the image {path}: {error}. Replace or remove it.") from None
-
-
-def upright_size(path: Path) -> tuple[int, int]:
-    """Width and height after EXIF rotation, from the header alone."""
-    with _opened(path) as image:
-        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size  # Pillow already turns a TIFF's size.
-
-
-def load_image(scene: Scene) -> Image.Image:
-    """The picture as 8-bit RGB, the way up that a viewer shows it."""
-    with _opened(scene.path) as stored:
-        image = stored if scene.verbatim else ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip instead of scaling
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert("RGB")
-
-
-def image_problem(scene: Scene) -> str | None:
-    """What is wrong with a record's image, if anything."""
-    if scene.verbatim:
-        return None if scene.path.is_file() else f"The image {scene.path} is missing."
-    try:
-        size = upright_size(scene.path)
-    except UserError as error:
-        return str(error)
-    if size == scene.size:
-        return None
-    hint = "Give [width, height] after EXIF rotation" if size == scene.size[::-1] else "Give the image's own size"
-    return f"img_size is {list(scene.size)}, but {scene.path} is {list(size)}. {hint}, and boxes in that frame."

@@ -3,15 +3,17 @@
 images/<img_fn>.jpg
 annotations/categories_dict.json     {"obj": [names], "rel": [names]}
 annotations/vrd-<split>-anno.json    [{img_fn, img_size, bbox, det_labels, rel}]
+annotations/coco-ids-<split>.json    {"images": {id: img_fn}, "categories": {id: class index}}, from `convert coco`
 """
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sgg_plugins.data.images import ImageFolder
-from sgg_plugins.data.records import read_records
+from sgg_plugins.data.records import read_name, read_records
 from sgg_plugins.errors import UserError, some
 from sgg_plugins.files import read_json, write_json
 from sgg_plugins.structures import BACKGROUND, Split, Vocabulary
@@ -23,6 +25,15 @@ def vocabulary_file(root: Path) -> Path:
 
 def annotation_file(root: Path, split: str) -> Path:
     return root / "annotations" / f"vrd-{split}-anno.json"
+
+
+def coco_ids_file(root: Path, split: str) -> Path:
+    return root / "annotations" / f"coco-ids-{split}.json"
+
+
+def list_splits(root: Path) -> list[str]:
+    files = (root / "annotations").glob("vrd-*-anno.json")
+    return sorted(file.name.removeprefix("vrd-").removesuffix("-anno.json") for file in files)
 
 
 def read_vocabulary(root: Path) -> Vocabulary:
@@ -41,15 +52,38 @@ def read_vocabulary(root: Path) -> Vocabulary:
     return Vocabulary(*lists)
 
 
-def read_split(root: Path, split: str, name: str | None = None) -> Split:
+def read_split(root: Path, split: str, name: str | None = None, verbatim: bool = False) -> Split:
+    """With `verbatim`, every record refers to its image's stored pixels, as if it said `"verbatim": true`."""
     path = annotation_file(root, split)
     if not path.is_file():
-        present = sorted(p.name[len("vrd-") : -len("-anno.json")] for p in path.parent.glob("vrd-*-anno.json"))
+        present = list_splits(root)
         hint = f" The splits there are: {', '.join(present)}." if present else ""
         raise UserError(f"The annotations {path} are missing.{hint}")
     vocabulary = read_vocabulary(root)
     scenes, clipped = read_records(path, vocabulary, ImageFolder(root / "images").find)
+    if verbatim:
+        scenes = [replace(scene, verbatim=True) for scene in scenes]
     return Split(name or split, vocabulary, scenes, clipped)
+
+
+def read_image_sizes(root: Path, split: str) -> dict[str, tuple[int, int]]:
+    """Width and height by `img_fn`: much quicker than `read_split`, which names the fault if there is one."""
+    try:
+        records = read_json(annotation_file(root, split))
+        return {read_name(r["img_fn"]): (int(r["img_size"][0]), int(r["img_size"][1])) for r in records}
+    except (TypeError, ValueError, LookupError, OverflowError):
+        return {scene.name: scene.size for scene in read_split(root, split).scenes}
+
+
+def read_coco_ids(root: Path, split: str) -> tuple[dict[str, str], dict[str, int]]:
+    """`img_fn` by image id and class index by category id. Both are empty unless the split came from a COCO file."""
+    path = coco_ids_file(root, split)
+    if not path.is_file():
+        return {}, {}
+    content = read_json(path)
+    if not (isinstance(content, dict) and all(isinstance(content.get(key), dict) for key in ("images", "categories"))):
+        raise UserError(f"{path} is not as `sgg-plugins convert coco` wrote it. Convert the split again.")
+    return content["images"], content["categories"]
 
 
 def write_vocabulary(root: Path, objects: Sequence[str], predicates: Sequence[str]) -> None:

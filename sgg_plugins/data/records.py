@@ -32,7 +32,7 @@ def parse_records(
     if not isinstance(records, list):
         found = "a COCO file" if isinstance(records, dict) and "annotations" in records else "something else"
         raise UserError(f"{path} must hold a list with one record an image ({', '.join(FIELDS)}), but is {found}.")
-    objects, predicates = _ClassReader(vocabulary.objects, "obj"), _ClassReader(vocabulary.predicates, "rel")
+    objects, predicates = ClassReader(vocabulary.objects, "obj"), ClassReader(vocabulary.predicates, "rel")
     scenes: dict[str, Scene] = {}
     for number, record in enumerate(records):
         try:
@@ -49,9 +49,9 @@ def parse_records(
     return clipped, moved
 
 
-def read_name(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
-        raise ValueError(f"img_fn must be a file name, not {value!r}")
+def read_name(value: Any, field: str = "img_fn") -> str:
+    if isinstance(value, bool) or not isinstance(value, (str, int, np.integer)) or not str(value).strip():
+        raise ValueError(f"{field} must be a file name, not {value!r}")
     return str(value).strip().replace("\\", "/")
 
 
@@ -94,7 +94,7 @@ def read_boxes(value: Any) -> np.ndarray:
     return boxes
 
 
-class _ClassReader:
+class ClassReader:
     """Classes as indices from 0 or as names, to indices from 1."""
 
     def __init__(self, names: tuple[str, ...], key: str) -> None:
@@ -116,8 +116,8 @@ class _ClassReader:
 
 def _scene(
     record: Any,
-    objects: _ClassReader,
-    predicates: _ClassReader,
+    objects: ClassReader,
+    predicates: ClassReader,
     find_image: Callable[[str], Path],
     optional: tuple[str, ...],
 ) -> Scene:
@@ -143,7 +143,10 @@ def _scene(
         relations = np.column_stack([ends, predicates([row[2] for row in rel], "rel")])
     except ValueError as error:
         raise ValueError(f"{error}. A relation is [subject's box index, object's box index, predicate]") from None
-    return Scene(name, find_image(name), (int(size[0]), int(size[1])), boxes, labels, relations)
+    verbatim = record.get("verbatim", False)
+    if not isinstance(verbatim, bool):
+        raise ValueError(f"verbatim must be true or false, not {verbatim!r}")
+    return Scene(name, find_image(name), (int(size[0]), int(size[1])), boxes, labels, relations, verbatim)
 
 
 def _check_box_convention(path: Path | str, scenes: list[Scene]) -> None:

@@ -1,3 +1,7 @@
+import errno
+import os
+import shutil
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -56,3 +60,62 @@ def test_problems_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 100)
     with pytest.raises(UserError, match="megapixels"):
         images.load_image(scene(tmp_path / "a.jpg"))
+
+
+def noise(path, seed=0):
+    Image.fromarray(np.random.default_rng(seed).integers(0, 255, (300, 400, 3), np.uint8)).save(path)
+    return scene(path, (400, 300))
+
+
+def test_verbatim_scenes_use_the_stored_pixels(tmp_path):
+    turned(tmp_path / "a.jpg")
+    stored = replace(scene(tmp_path / "a.jpg", (24, 40)), verbatim=True)
+    assert images.image_problem(stored) is None
+    assert images.load_image(stored).size == (24, 40)
+    assert "without EXIF rotation" in images.image_problem(replace(stored, size=(40, 24)))
+    assert images.image_problem(replace(stored, size=(40, 24)), check_size=False) is None
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.bmp", "a.gif", "a.tif"])
+def test_a_cut_off_image_is_found(tmp_path, name):
+    photo = noise(tmp_path / name)
+    assert images.examine(photo) == (None, images.image_digest(photo.path))
+    photo.path.write_bytes(photo.path.read_bytes()[:-5000])
+    assert "Replace or remove" in images.image_problem(photo, check_size=False)
+
+
+def test_a_jpeg_is_decoded_only_if_its_end_is_unusual(tmp_path, monkeypatch):
+    photo = noise(tmp_path / "a.jpg")
+    with monkeypatch.context() as patch:
+        patch.setattr("PIL.ImageFile.ImageFile.load", None)
+        assert images.image_problem(photo) is None
+    photo.path.write_bytes(photo.path.read_bytes() + b"a camera's trailer")
+    assert images.image_problem(photo) is None
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".bmp"])
+def test_the_digest_follows_the_content(tmp_path, suffix):
+    first = noise(tmp_path / f"a{suffix}").path
+    copy = shutil.copy(first, tmp_path / f"b{suffix}")
+    os.utime(copy, (0, 0))
+    assert images.image_digest(copy) == images.image_digest(first)
+    pixels = np.random.default_rng(0).integers(0, 255, (300, 400, 3), np.uint8)
+    pixels[150:153, 200:203] = 0
+    Image.fromarray(pixels).save(copy)
+    assert images.image_digest(copy) != images.image_digest(first)
+
+
+def test_a_legal_huge_image_gives_no_warning(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"P4 14900 10000\n")  # A header is enough.
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert images.upright_size(tmp_path / "a.jpg") == (14900, 10000)
+
+
+def test_a_failing_disk_is_not_blamed_on_the_picture(tmp_path, monkeypatch):
+    def fail(file):
+        raise OSError(errno.EIO, "Input/output error")
+
+    photo = noise(tmp_path / "a.jpg")
+    monkeypatch.setattr(Image, "open", fail)
+    assert images.image_problem(photo) == f"Cannot read the image {photo.path}: Input/output error."
