@@ -6,5 +6,5 @@ configs = ["sgg_plugins.configs", *(f"sgg_plugins.configs.{name}" for name in fi
 setup(
     packages=[*find_packages(include=["sgg_plugins*"]), *configs],
     package_dir={"sgg_plugins.configs": "configs"},
-    package_data={"": ["*.yaml", "py.typed"]},
+    package_data={"": ["*.yaml", "*.html", "py.typed"]},
 )

@@ -10,6 +10,7 @@ from sgg_plugins.evaluation.matching import Boxes, Matches, Triplets, owners, st
 from sgg_plugins.evaluation.ranking import TOP, Ranked
 from sgg_plugins.structures import Mode, Prediction, Protocol, Scene, Split
 
+STANDARD_IOU = 0.5
 _BUFFERED_IMAGES = 128
 
 
@@ -17,7 +18,7 @@ _BUFFERED_IMAGES = 128
 class Rules:
     mode: Mode
     protocol: Protocol = "vg"
-    min_iou: float = 0.5
+    min_iou: float = STANDARD_IOU
     relation_nms: bool = False
     detection: bool = True  # also compute mAP
 

@@ -12,6 +12,11 @@ from sgg_plugins.evaluation.matching import Boxes, Triplets
 
 KS = (20, 50, 100)
 METRICS_FILE, OUTCOMES_FILE = "metrics.json", "outcomes.npz"
+METRIC_NAMES = (
+    *(f"{name}@{k}" for name in ("R", "mR", "zR", "ng-R", "ng-mR", "ng-zR", "A", "F") for k in KS),
+    *("mAP", "wmAP_rel", "wmAP_phr", "score_wtd"),
+)
+MODE_NAMES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
 Metrics = dict[str, float | None]
 
 
@@ -94,7 +99,7 @@ def to_record(evaluator: Evaluator, summary: Summary, predictor: str | None) -> 
         "metrics": summary.metrics,
         "protocol": rules.protocol,
         "evaluator": "streaming",
-        "options": {"relation_nms": rules.relation_nms},
+        "options": {"relation_nms": rules.relation_nms, "iou_threshold": rules.min_iou},
         "images": len(split.scenes),
         "missing_images": summary.missing,
         "breakdowns": summary.breakdowns,
@@ -154,7 +159,7 @@ def _breakdowns(evaluator: Evaluator, true: Triplets, recalls: _Recalls, facts: 
     count = breakdowns.HETEROPHILY_BINS
     bins = np.minimum(np.floor(breakdowns.heterophily(true) * count + 1e-9), count - 1)[true.image]
     hidden = breakdowns.occluded(true)
-    task = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}[evaluator.rules.mode]
+    task = MODE_NAMES[evaluator.rules.mode]
     return {
         "per_predicate": {
             names[i]: {"triplets": int(totals[i])}

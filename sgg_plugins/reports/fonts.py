@@ -8,16 +8,21 @@ import matplotlib
 from matplotlib import font_manager, ft2font
 from PIL import ImageFont
 
-_BUNDLED = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+BUNDLED = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+
+
+def font_file(text: str) -> str:
+    """DejaVu Sans or, for a script that it lacks such as Chinese, the first installed font that has every letter."""
+    letters = set(map(ord, "".join(text.split())))
+    return next((path for path in _candidates() if letters <= _letters(path)), BUNDLED)
 
 
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont:
-    """DejaVu Sans or, for a script that it lacks such as Chinese, the first installed font that has every letter."""
-    return _font(next((path for path in _candidates() if set(map(ord, text)) <= _letters(path)), _BUNDLED), size)
+    return _font(font_file(text), size)
 
 
 def _candidates() -> Iterator[str]:
-    yield _BUNDLED
+    yield BUNDLED
     yield from _installed()
 
 

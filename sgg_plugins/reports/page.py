@@ -1,47 +1,49 @@
-"""A comparison as one self-contained HTML page."""
+"""A comparison's files: one self-contained HTML page, its tables, and its plots as PDF."""
 
-from base64 import b64encode
-from html import escape
+import re
 from pathlib import Path
 
-from sgg_plugins.files import write_text
+from sgg_plugins.evaluation.metrics import MODE_NAMES
+from sgg_plugins.files import atomic_write
+from sgg_plugins.reports import figures, formats
 from sgg_plugins.reports.comparison import Comparison
+from sgg_plugins.reports.html import render
 from sgg_plugins.reports.plots import plots
-from sgg_plugins.reports.tables import caption, cells
+from sgg_plugins.reports.tables import tables
 
-_CSS = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: white; max-width: 76rem; margin: 2rem auto;
-  padding: 0 1rem; }
-.scroll { overflow-x: auto; }
-table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums; }
-th, td { padding: .35rem .55rem; text-align: right; white-space: nowrap; border-bottom: 1px solid #d8dee4; }
-tr > :nth-child(-n + 2) { text-align: left; }
-td:first-child { white-space: normal; min-width: 10rem; }
-thead th { border-bottom: 2px solid #1c2128; }
-.note { color: #57606a; font-size: 14px; }
-.warning { background: #fff4d6; border-left: 4px solid #bf8700; padding: .5rem .8rem; overflow-wrap: anywhere; }
-img { width: 100%; }
-h3 { margin-bottom: .2rem; }
-"""
+
+def report_files(comparison: Comparison) -> dict[str, bytes]:
+    """By their path in the output folder."""
+    files = {
+        "table.md": formats.markdown(comparison).encode(),
+        "table.tex": formats.latex(comparison).encode(),
+        "table.csv": formats.spreadsheet(comparison).encode(),
+    }
+    sections: dict[str, list[dict]] = {}
+    with figures.style():
+        for mode in comparison.modes:
+            for plot in plots(comparison.rows_in(mode)):
+                shown = {"title": plot.title, "note": plot.note, "svg": figures.to_svg(plot.figure)}
+                path = _free_path(f"{mode} {plot.name}", files)
+                files[path] = figures.to_pdf(plot.figure)
+                sections.setdefault(MODE_NAMES[mode], []).append(shown | {"path": path})
+    files["report.html"] = render(
+        "report.html",
+        title=f"Scene graph models on {comparison.datasets}",
+        warnings=comparison.warnings,
+        tables=tables(comparison),
+        sections=sections,
+    )
+    return files
+
+
+def _free_path(name: str, taken: dict[str, bytes]) -> str:
+    """A file name that every system and LaTeX take."""
+    stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:120].strip("-")
+    paths = (f"plots/{stem}{f'-{number}' if number > 1 else ''}.pdf" for number in range(1, len(taken) + 2))
+    return next(path for path in paths if path not in taken)
 
 
 def write_page(comparison: Comparison, path: Path) -> None:
-    def line(tag: str, values: list[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(value)}</{tag}>" for value in values) + "</tr>"
-
-    header, body = cells(comparison)
-    title = escape(f"Scene graph models on {comparison.datasets}")
-    parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
-        f"<title>{title}</title><style>{_CSS}</style><h1>{title}</h1>",
-        *(f'<p class="warning">{escape(warning)}</p>' for warning in comparison.warnings),
-        f'<div class="scroll"><table><thead>{line("th", header)}</thead><tbody>',
-        *(line("td", row) for row in body),
-        f'</tbody></table></div><p class="note">{escape(caption(comparison))}</p>',
-    ]
-    for mode in comparison.modes:
-        parts.append(f"<h2>{escape(mode)}</h2>")
-        for name, svg in plots([row for row in comparison.rows if row.mode == mode]):
-            source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
-            parts.append(f'<h3>{escape(name)}</h3><img alt="{escape(name)}" src="{source}">')
-    write_text(path, "\n".join([*parts, "</html>\n"]))
+    with atomic_write(path) as file:
+        file.write(report_files(comparison)["report.html"])

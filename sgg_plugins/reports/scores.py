@@ -9,6 +9,7 @@ from rich.table import Table
 
 from sgg_plugins.errors import some
 from sgg_plugins.evaluation.metrics import KS
+from sgg_plugins.evaluation.record import labels_of, notes_of
 
 _HOST_LINES = {
     "R": "Recall(Main)",
@@ -28,15 +29,7 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(title, justify="right" if number else "left", no_wrap=True)
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False, width=400).print("", table, "", sep="")
-
-
-def option_labels(result: dict[str, Any]) -> list[str]:
-    """The test-time options that change a result, and must be named wherever it is shown."""
-    options = result["options"]
-    strength, knee = options.get("logit_adjustment"), options.get("adjustment_knee")
-    labels = [f"logit adjustment {strength:g}" + (f" (knee {knee:g})" if knee else "")] if strength else []
-    return labels + ["relation NMS"] * options["relation_nms"]
+    Console(markup=False, emoji=False, highlight=False, width=2000).print("", table, "", sep="")
 
 
 def number(value: float | None, digits: int = 2) -> str:
@@ -44,7 +37,8 @@ def number(value: float | None, digits: int = 2) -> str:
 
 
 def host_lines(result: dict[str, Any]) -> list[str]:
-    metrics, suffix = result["metrics"], "".join(f" With {label}." for label in option_labels(result))
+    metrics = result["metrics"]
+    suffix = "".join(f" With {label}." for label in labels_of(result))
     lines = [] if metrics["mAP"] is None else [f"Detection evaluation mAp={metrics['mAP'] / 100:.4f}"]
     for name, kind in _HOST_LINES.items():
         if metrics[f"{name}@50"] is not None:
@@ -54,13 +48,13 @@ def host_lines(result: dict[str, Any]) -> list[str]:
 
 
 def print_scores(result: dict[str, Any]) -> None:
-    metrics, parts = result["metrics"], result["breakdowns"]
+    metrics = result["metrics"]
     print("\n" + "\n".join(host_lines(result)))
 
     def rows(section: str, metric: str, prefix: str = "") -> list[list[str]]:
         return [
             [prefix + name, f"{values['triplets']:,}", *(number(values[f"{metric}@{k}"]) for k in KS)]
-            for name, values in parts[section].items()
+            for name, values in result["breakdowns"][section].items()
             if values["triplets"]
         ]
 
@@ -73,7 +67,7 @@ def print_scores(result: dict[str, Any]) -> None:
     ]
     print_rows(["Breakdown", "Triplets", *at], groups)
 
-    title = [result["predictor"], result["mode"], result["dataset"], *option_labels(result)]
+    title = [result["predictor"], result["mode"], result["dataset"], *labels_of(result)]
     names = [name for name in (*_HOST_LINES, "F") if metrics[f"{name}@50"] is not None]
     print_rows(
         [", ".join(filter(None, title)), *at], [[name, *(number(metrics[name + k]) for k in at)] for name in names]
@@ -81,3 +75,5 @@ def print_scores(result: dict[str, Any]) -> None:
     print("  ".join(f"{name} {number(value)}" for name, value in metrics.items() if "@" not in name))
     if missing := result["missing_images"]:
         print(f"{len(missing)} of {result['images']} images have no prediction and count as missed: {some(missing)}.")
+    for note in notes_of(result):
+        print(f"Warning: {note}")

@@ -1,130 +1,158 @@
-"""A comparison's table for the terminal, Markdown, LaTeX and CSV."""
+"""What a comparison's two tables say. formats.py and page.py set them in type."""
 
-import csv
-import io
-import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from sgg_plugins.files import write_text
+from sgg_plugins.evaluation.metrics import MODE_NAMES
+from sgg_plugins.evaluation.record import options_of
 from sgg_plugins.reports.bootstrap import RESAMPLES
-from sgg_plugins.reports.comparison import COMPARED, Comparison, Row
+from sgg_plugins.reports.comparison import Comparison, same_images
+from sgg_plugins.reports.runs import Row, short_key
 from sgg_plugins.reports.scores import number, print_rows
 
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # After \\ it would start an argument.
-    "*": "{*}",
-    "±": r"$\pm$",
-    "Δ": r"$\Delta$",
-    "τ": r"$\tau$",
-}
+Spread = tuple[float | None, float | None]  # mean and standard deviation
 
 
-def _parameters(row: Row) -> float:
-    return row.mean(lambda result: result["run"]["parameters"]) or 0
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    best: bool = False
 
 
-def _milliseconds(row: Row) -> float:
-    return 1000 * (row.mean(lambda result: result["run"]["seconds_per_image"]) or 0)
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cells: list[Cell]
+    group: str = ""  # a heading that it shares with its neighbours
+    numeric: bool = True
+
+    @classmethod
+    def of_text(cls, title: str, texts: Sequence[str], numeric: bool = False) -> "Column":
+        return cls(title, list(map(Cell, texts)), numeric=numeric)
 
 
-def cells(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
-    """The header and the rows, as text."""
-    header = ["Model", "Mode", "Seeds", *comparison.metrics, *(f"Δ{name}" for name in COMPARED), "Params", "ms/image"]
-    body = []
-    for row in comparison.rows:
-        spreads = (row.metric(name) for name in comparison.metrics)
-        scores = [number(mean, 1) + ("" if deviation is None else f" ± {deviation:.1f}") for mean, deviation in spreads]
-        gaps = [
-            "{:+.1f} [{:+.1f}, {:+.1f}]".format(*row.differences[name]) if row.differences else "-" for name in COMPARED
-        ]
-        body.append(
-            [
-                row.label,
-                row.mode,
-                str(len(row.runs)),
-                *scores,
-                *gaps,
-                f"{_parameters(row) / 1e6:.2f}M",
-                f"{_milliseconds(row):.1f}",
-            ]
-        )
-    return header, body
+@dataclass(frozen=True)
+class Table:
+    columns: list[Column]
+    caption: str
+
+    @property
+    def lines(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*(column.cells for column in self.columns)))
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """Each heading above the titles, with the number of columns that it spans. Empty if there is none."""
+        spans: list[tuple[str, int]] = []
+        for column in self.columns:
+            width = spans.pop()[1] if spans and spans[-1][0] == column.group else 0
+            spans.append((column.group, width + 1))
+        return spans if any(group for group, _ in spans) else []
 
 
-def caption(comparison: Comparison) -> str:
-    return (
-        f"Percent on {comparison.datasets}; mean ± standard deviation over seeds. Δ is the difference from "
-        f"{comparison.baseline}, with its 95% interval from {RESAMPLES:,} paired resamples of the images. "
-        "Params counts trainable parameters."
-    )
+def tables(comparison: Comparison) -> list[Table]:
+    return [scores_table(comparison), intervals_table(comparison)]
 
 
 def print_table(comparison: Comparison) -> None:
-    print_rows(*cells(comparison))
-    print(caption(comparison), *(f"Warning: {warning}" for warning in comparison.warnings), sep="\n")
+    for table in tables(comparison):
+        titles = [f"{column.group}\n{column.title}".strip() for column in table.columns]
+        print_rows(titles, [[cell.text for cell in line] for line in table.lines])
+        print(table.caption)
+    for warning in comparison.warnings:
+        print(f"Warning: {warning}")
+
+
+def scores_table(comparison: Comparison) -> Table:
+    """As papers print it: a line for each model, and the modes side by side."""
+    by_model = [[row for row in comparison.rows if row.title == title] for title in comparison.models]
+    columns = _name_columns(comparison, [rows[0] for rows in by_model])
+    columns.append(Column.of_text(_repeats_title(comparison), [_repeats(rows) for rows in by_model], numeric=True))
+    sweep = bool(comparison.grid_keys)
+    for mode in comparison.modes:
+        rows = [next((row for row in own if row.mode == mode), None) for own in by_model]
+        if sweep:
+            spreads = [row.validation() if row else (None, None) for row in rows]
+            columns.append(Column("Validation", _cells(spreads, mark_best=True), MODE_NAMES[mode]))
+        mark_best = not sweep and _comparable(comparison.rows_in(mode))
+        for name in comparison.metrics:
+            spreads = [row.metric(name) if row else (None, None) for row in rows]
+            columns.append(Column(name, _cells(spreads, mark_best), MODE_NAMES[mode]))
+
+    caption = f"Percent on {comparison.datasets}"
+    if any(len(row.runs) > 1 for row in comparison.rows):
+        caption += f"; mean ± standard deviation over {_repeats_title(comparison).lower()}"
+    caption += ". Rows are ranked by their score on the validation split." if sweep else "."
+    return Table(columns, caption)
+
+
+def intervals_table(comparison: Comparison) -> Table:
+    rows = comparison.rows
+    columns = _name_columns(comparison, rows)
+    columns.append(Column.of_text("Mode", [MODE_NAMES[row.mode] for row in rows]))
+    for name in comparison.intervals:
+        gaps = ["{:+.1f} [{:+.1f}, {:+.1f}]".format(*row.differences[name]) if row.differences else "-" for row in rows]
+        columns.append(Column.of_text(f"Δ{name}", gaps, numeric=True))
+    columns.append(Column.of_text("Params", [f"{parameters(row) / 1e6:.2f}M" for row in rows], numeric=True))
+    columns.append(Column.of_text("ms/image", [number(milliseconds(row), 1) for row in rows], numeric=True))
+    caption = (
+        f"Δ is the difference from {comparison.baseline}, with its 95% interval from {RESAMPLES:,} paired resamples "
+        "of the images. Params counts trainable parameters."
+    )
+    return Table(columns, caption)
+
+
+def parameters(row: Row) -> int:
+    return int(row.mean(lambda result: result["run"]["parameters"]) or 0)
+
+
+def milliseconds(row: Row) -> float | None:
+    seconds = row.mean(lambda result: result["run"]["seconds_per_image"])
+    return None if seconds is None else 1000 * seconds
+
+
+def _name_columns(comparison: Comparison, rows: Sequence[Row]) -> list[Column]:
+    swept = [Column.of_text(short_key(key), [row.grid.get(key, "-") for row in rows]) for key in comparison.grid_keys]
+    return [Column.of_text("Model", [row.label for row in rows]), *swept]
+
+
+def _repeats_title(comparison: Comparison) -> str:
+    kinds = {row.has_folds for row in comparison.rows}
+    return "Seeds or folds" if len(kinds) > 1 else "Folds" if True in kinds else "Seeds"
+
+
+def _repeats(rows: Sequence[Row]) -> str:
+    """How many runs are averaged: one figure if that is so in every mode, else one for each."""
+    texts = []
+    for row in rows:
+        if row.has_folds:
+            texts.append(
+                f"{len(row.folds)} folds" + (f" × {row.seeds} seeds" if len(row.runs) > len(row.folds) else "")
+            )
+        else:
+            texts.append(str(row.seeds))
+    return texts[0] if len(set(texts)) == 1 else " / ".join(texts)
+
+
+def _comparable(rows: Sequence[Row]) -> bool:
+    return same_images(rows) and len({options_of(row.runs[0].result)["iou_threshold"] for row in rows}) == 1
+
+
+def _cells(spreads: Sequence[Spread], mark_best: bool) -> list[Cell]:
+    """Means that are printed alike are equally good. One mean alone is not the best of anything."""
+    means = [mean for mean, _ in spreads if mean is not None]
+    best = number(max(means), 1) if mark_best and len(means) > 1 else None
+    cells = []
+    for mean, deviation in spreads:
+        text = number(mean, 1)
+        cells.append(Cell(text if deviation is None else f"{text} ± {deviation:.1f}", text == best))
+    return cells
 
 
 def write_tables(comparison: Comparison, folder: Path) -> None:
-    for name, render in (("table.md", markdown), ("table.tex", latex), ("table.csv", spreadsheet)):
-        write_text(folder / name, render(comparison))
+    from sgg_plugins.files import write_text
+    from sgg_plugins.reports import formats
 
-
-def markdown(comparison: Comparison) -> str:
-    def escape(text: str) -> str:
-        return re.sub(
-            r"[\\`*<>|&$~!]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", lambda m: "\\" + m[0], " ".join(text.split())
-        )
-
-    header, body = cells(comparison)
-    lines = [
-        list(map(escape, header)),
-        ["---"] * 2 + ["--:"] * (len(header) - 2),
-        *(list(map(escape, row)) for row in body),
-    ]
-    notes = [caption(comparison), *(f"Warning: {warning}" for warning in comparison.warnings)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + "".join(f"\n{escape(note)}\n" for note in notes)
-
-
-def latex(comparison: Comparison) -> str:
-    """A table environment that shrinks to the page if it is wider. It needs booktabs and graphicx."""
-
-    def escape(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
-
-    header, body = cells(comparison)
-    head, *rows = (" & ".join(map(escape, row)) + r" \\" for row in (header, *body))
-    lines = [
-        r"\begin{table*}",
-        r"\centering",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{ll{'r' * (len(header) - 2)}}}",
-        *(r"\toprule", head, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}}",
-        rf"\caption{{{escape(' '.join([caption(comparison), *comparison.warnings]))}}}",
-        r"\end{table*}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def spreadsheet(comparison: Comparison) -> str:
-    """Every metric, unrounded. The byte order mark lets Excel read names that are not ASCII."""
-    metrics = list(dict.fromkeys(name for row in comparison.rows for name in row.runs[0].result["metrics"]))
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        ["model", "mode", "seeds", *(f"{name}{part}" for name in metrics for part in ("", " sd"))]
-        + [f"{name} {part}" for name in COMPARED for part in ("difference", "low", "high")]
-        + ["parameters", "ms per image"]
-    )
-    for row in comparison.rows:
-        label = f"'{row.label}" if row.label.lstrip().startswith(("=", "+", "-", "@")) else row.label  # not a formula
-        gaps = (value for name in COMPARED for value in row.differences.get(name, (None,) * 3))
-        scores = (value for name in metrics for value in row.metric(name))
-        writer.writerow([label, row.mode, len(row.runs), *scores, *gaps, int(_parameters(row)), _milliseconds(row)])
-    return "\ufeff" + text.getvalue()
+    for name, render in (("md", formats.markdown), ("tex", formats.latex), ("csv", formats.spreadsheet)):
+        write_text(folder / f"table.{name}", render(comparison))

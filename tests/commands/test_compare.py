@@ -1,22 +1,13 @@
-import base64
 import csv
-import re
 import shutil
-from html import escape
 from pathlib import Path
 from statistics import fmean, stdev
-from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 
 from sgg_plugins.data import layout
-from sgg_plugins.reports.bootstrap import paired_interval
 from tests import support
-from tests.evaluation import noisy
 from tests.support import HEAD, small
-
-AWKWARD = "=<b>&$x_1$ 100% 桌|é"
 
 
 def table(folder="out"):
@@ -96,48 +87,9 @@ def test_logit_adjustment_is_swept_without_training(trained, tmp_path):
     assert support.result(run) == support.result(trained)
 
 
-def test_names_stay_text(shapes, tmp_path, capsys):
-    root = shutil.copytree(shapes, tmp_path / "data")
-    layout.write_vocabulary(root, "abcde", [AWKWARD, "y", "z", "[red]x[/red]", ":smile:"])
-    assert support.cli("train", *small(root, "run")) == 0
-    output = capsys.readouterr().out
-    assert all(name in output for name in (AWKWARD, "[red]x[/red]", ":smile:"))
-    assert support.cli("compare", f"{AWKWARD}=run", "--output", "out") == 0
-    page = Path("out/report.html").read_text(encoding="utf-8")
-    assert escape(AWKWARD) in page and "<b>" not in page and not re.search(r'(src|href)="(?!data:)', page)
-    plots = [
-        "".join(ElementTree.fromstring(base64.b64decode(data)).itertext())
-        for data in re.findall(r'base64,([^"]+)', page)
-    ]
-    assert plots[1].count(AWKWARD) == 2  # a predicate, and the legend
-    assert list(table()) == [f"'{AWKWARD}"]
-    latex = Path("out/table.tex").read_text(encoding="utf-8")
-    assert r"=\textless{}b\textgreater{}\&\$x\_1\$ 100\% 桌\textbar{}é" in latex
-    assert r"\resizebox" in latex and latex.count("{") == latex.count("}")
-    assert r"=\<b\>\&\$x_1\$ 100% 桌\|é" in Path("out/table.md").read_text(encoding="utf-8")
-
-
 def test_mistakes_show_before_anything_runs(error):
     base = "--config-file", "demo/hlnet.yaml"
     assert "Did you mean KWGNNPredictor" in error("compare", "HLNetPredictor", "KWGNN", *base)
     assert "--baseline must be one of" in error("compare", "HLNetPredictor", "--baseline", "Motif", *base)
     assert "share the folder" in error("compare", "a=HLNetPredictor", "a=KWGNNPredictor", *base)
     assert not Path("output").exists()
-
-
-@pytest.mark.parametrize("protocol", ["vg", "oi"])
-@pytest.mark.parametrize("metric", ["R@20", "mR@20"])
-def test_the_bootstrap_is_centred_on_the_reported_difference(protocol, metric):
-    split, first = noisy.example(0, "predcls", images=40)
-    a, b = (noisy.score(split, part, "predcls", protocol=protocol) for part in (first, first[10:]))
-    difference, low, high = paired_interval([a.outcomes], [b.outcomes], metric, 5)
-    assert difference == pytest.approx(a.metrics[metric] - b.metrics[metric], abs=1e-3) and 0 < low < difference < high
-    assert paired_interval([a.outcomes], [a.outcomes], metric, 5) == (0, 0, 0)
-
-
-def test_the_interval_has_the_width_of_the_standard_error():
-    def outcomes(rank):
-        return [{"image": np.arange(400), "predicate": np.ones(400, int), "rank": rank}]
-
-    _, low, high = paired_interval(outcomes(np.arange(400) % 2 * 100), outcomes(np.full(400, 100)), "R@50", 1)
-    assert (low, high) == pytest.approx((50 - 1.96 * 2.5, 50 + 1.96 * 2.5), abs=0.5)

@@ -1,0 +1,60 @@
+"""Result folders made from noisy predictions, without a model."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from sgg_plugins.data import statistics
+from sgg_plugins.data.predictions import to_line
+from sgg_plugins.evaluation.metrics import summarise, to_record
+from sgg_plugins.files import write_json
+from sgg_plugins.reports import Run, formats
+from tests.evaluation import noisy
+
+AWKWARD = "=<b>&$x_1$ 100% 桌|é"
+
+
+def write_result(folder, mode="predcls", noise=0, split=None, rules=None, run=None, old=False, **fields):
+    """`noise` seeds the predictions. `old` leaves out the fields that version 0.1.0 did not write."""
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    split = split or noisy.random_split(np.random.default_rng(0), images=12, most=9)
+    rng = np.random.default_rng(noise)
+    evaluator = noisy.evaluated(split, [], mode, **(rules or {}))
+    scored = [evaluator.add(noisy.noisy_prediction(rng, scene, split.vocabulary, mode)) for scene in split.scenes]
+    (folder / "predictions.jsonl").write_bytes(b"".join(to_line(evaluator.prune(p)) for p in scored))
+    summary = summarise(evaluator)
+    np.savez_compressed(folder / "outcomes.npz", **summary.outcomes)
+
+    record = to_record(evaluator, summary, "NoisyPredictor")
+    data = statistics.fingerprint(split)
+    record["run"] = {
+        "seed": 0,
+        "iteration": 2,
+        "parameters": 1_500_000,
+        "seconds_per_image": 0.002,
+        "finished": True,
+        "settings_digest": "settings",
+        "conditions": {"test data": data, "training data": f"not {data}", "detector": None},
+        "history": [{"iteration": 2, "train/loss_rel": 1 + noise}],
+    }
+    if old:
+        record["run"]["conditions"]["TEST.RELATION.IOU_THRESHOLD"] = record["options"].pop("iou_threshold")
+    else:
+        record |= {"labels": [], "notes": []}
+        identity = {"weights": f"weights {noise}", "code": "code", "data": data, "options": f"{mode} {fields}"}
+        record["run"] |= {"identity": identity, "validation": None, "fold": None, "diagnostics": []}
+    record["run"] |= run or {}
+    write_json(folder / "metrics.json", record | fields)
+    return folder
+
+
+def made(name, *arguments, grid=None, **options):
+    """A run of that name, in a new folder."""
+    folder = Path(f"run{len(list(Path().glob('run*')))}")
+    return Run.read(write_result(folder, *arguments, **options), name, grid)
+
+
+def spreadsheet(comparison):
+    return list(csv.DictReader(formats.spreadsheet(comparison).removeprefix("\ufeff").splitlines()))
