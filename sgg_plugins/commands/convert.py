@@ -1,17 +1,30 @@
 """sgg-plugins convert"""
 
+import gc
 from argparse import Namespace
+from dataclasses import fields
 
-from sgg_plugins.data import layout, open_images
-from sgg_plugins.errors import some
+from sgg_plugins.convert.pipeline import convert
+from sgg_plugins.convert.source import Request
+from sgg_plugins.data import layout
 
 
 def run(arguments: Namespace) -> None:
-    a = arguments
-    done = open_images.convert(a.annotations, a.classes, a.relationships, a.images, a.output, a.split, a.skip_missing)
-    print(
-        f"Wrote {done.relations:,} relations on {done.images:,} images to {layout.annotation_file(a.output, a.split)}."
-    )
-    print(f'Dropped {done.attributes:,} "is" rows, which are attributes.')
-    if done.missing_images:
-        print(f"Skipped {len(done.missing_images):,} images that are not in {a.images}: {some(done.missing_images)}.")
+    request = Request(**{field.name: getattr(arguments, field.name) for field in fields(Request)})
+    collecting = gc.isenabled()
+    gc.disable()  # A large file is millions of small lists without a cycle, which the collector would keep searching.
+    try:
+        done = convert(request)
+    finally:
+        if collecting:
+            gc.enable()
+
+    for split, graphs in done.splits.items():
+        relations = sum(len(graph.relations) for graph in graphs)
+        boxes = sum(len(graph.boxes) for graph in graphs)
+        file = layout.annotation_file(request.output, split)
+        print(f"Wrote {relations:,} relations on {len(graphs):,} images to {file}, with {boxes:,} boxes.")
+    classes = done.classes
+    print(f"The data set has {len(classes.objects):,} object classes and {len(classes.predicates):,} predicates.")
+    for note in done.notes:
+        print(note)

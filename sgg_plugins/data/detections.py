@@ -4,6 +4,7 @@ The ids have two readings: `img_fn` and class indices from 0, or the ids of the 
 converted from. A file is accepted if only one reading fits it, or if both give the same detections.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from sgg_plugins.data import layout
 from sgg_plugins.data.images import without_suffix
-from sgg_plugins.data.records import ClassReader, read_name, read_numbers
+from sgg_plugins.data.records import ClassReader, read_name, read_numbers, xywh_problem
 from sgg_plugins.errors import UserError
 from sgg_plugins.files import read_json
 from sgg_plugins.structures import Vocabulary
@@ -76,7 +77,7 @@ def parse_detections(
     limits = np.full((len(xywh), 2), np.nan)
     for image_id, name in reading.names.items():
         limits[rows[image_id]] = sizes.get(name, np.nan)
-    if problem := _box_problem(xywh, limits):
+    if problem := xywh_problem(xywh, limits):
         raise UserError(f"{source_name}: {problem}")
     boxes = np.column_stack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]).astype(np.float32)
 
@@ -136,7 +137,9 @@ def _first_fault(records: list) -> str:
 def _own_reading(categories: dict[str, list], vocabulary: Vocabulary, sizes: dict[str, tuple[int, int]]) -> _Reading:
     """`image_id` is `img_fn`, with or without its extension; `category_id` is an index from 0 or a name."""
     if sizes:
-        spellings = {without_suffix(name): name for name in sizes} | {name: name for name in sizes}
+        stems = Counter(map(without_suffix, sizes))
+        spellings = {without_suffix(name): name for name in sizes if stems[without_suffix(name)] == 1}
+        spellings |= {name: name for name in sizes}
         found = {key: spellings.get(key) or spellings.get(without_suffix(key)) for key in categories}
         names = {key: name for key, name in found.items() if name is not None}
     else:
@@ -192,26 +195,3 @@ def _choose(
             f"that the data was converted from, and the two differ. {_USE_NAMES}"
         )
     return fitting[0]
-
-
-def _box_problem(xywh: np.ndarray, limits: np.ndarray) -> str | None:
-    """A wrong convention that the boxes show together. `limits` is each one's image size, or NaN if unknown."""
-    if xywh.max() <= 1.5:
-        return "every coordinate is between 0 and 1. Boxes are in pixels; multiply by the image's size."
-    starts, sides = xywh[:, :2], xywh[:, 2:]
-    known = ~np.isnan(limits[:, 0])
-    far_over_edge = (starts + sides > 1.1 * limits).any(1).sum()
-
-    # True widths and heights are often less than x and y. Without sizes, only many boxes can show that.
-    suspect = far_over_edge > 0 if known.any() else (starts > 0).any(1).sum() >= 30
-    if suspect and (sides >= starts).all() and not (sides > 1.1 * limits).any():
-        return "the boxes look like [x1, y1, x2, y2]. Give [x, y, width, height], as COCO does."
-    if far_over_edge >= max(3, 0.05 * known.sum()):
-        as_centres = (starts - sides / 2 >= -0.02 * limits) & (starts + sides / 2 <= 1.02 * limits)
-        if as_centres[known].all():
-            return "the boxes look like [centre x, centre y, width, height]. Give the top left corner, as COCO does."
-        return (
-            f"{far_over_edge / known.sum():.0%} of the boxes reach far outside their image. Were the images scaled "
-            "or turned for the detector? Give [x, y, width, height] in the pixels of img_size."
-        )
-    return None

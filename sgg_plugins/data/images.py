@@ -44,17 +44,22 @@ class ImageFolder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._listings: dict[Path, dict[str, Path]] = {}
+        self._listings: dict[str, dict[str, Path]] = {}
 
     def find(self, name: str) -> Path:
         """The file called `name`, with or without its extension; else where it is expected."""
-        expected = self.root / name
-        folder = expected.parent
-        if folder not in self._listings:
+        return self.lookup(name) or self.root / (name if is_image(Path(name)) else f"{name}.jpg")
+
+    def lookup(self, name: str) -> Path | None:
+        """The file called `name`, with or without its extension, if there is one."""
+        start, slash, last_part = name.rpartition("/")
+        subfolder = start + slash
+        if subfolder not in self._listings:
+            folder = self.root / subfolder
             files = [path for path in folder.iterdir() if is_image(path)] if folder.is_dir() else []
             files.sort(key=lambda path: (SUFFIXES.index(path.suffix.lower()), path.suffix != ".jpg"), reverse=True)
-            self._listings[folder] = {path.stem: path for path in files} | {path.name: path for path in files}
-        return self._listings[folder].get(expected.name, expected if is_image(expected) else self.root / f"{name}.jpg")
+            self._listings[subfolder] = {path.stem: path for path in files} | {path.name: path for path in files}
+        return self._listings[subfolder].get(last_part)
 
 
 @dataclass(frozen=True)

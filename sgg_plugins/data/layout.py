@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sgg_plugins.data import formats
 from sgg_plugins.data.images import ImageFolder
 from sgg_plugins.data.records import read_name, read_records
 from sgg_plugins.errors import UserError, some
@@ -36,6 +37,23 @@ def list_splits(root: Path) -> list[str]:
     return sorted(file.name.removeprefix("vrd-").removesuffix("-anno.json") for file in files)
 
 
+def is_background(name: str) -> bool:
+    return name.startswith("__") and name.strip("_").lower() in ("background", "bg", "no_relation")
+
+
+def convert_hint(path: Path) -> str | None:
+    """What to run, if `path` is a file that `sgg-plugins convert` reads, or a folder with such files."""
+    found = formats.find_annotations(path)
+    if found is None:
+        return None
+    format_, files = found
+    output = Path("datasets", format_.replace("-", "_"))
+    commands = formats.convert_commands(format_, files, output)
+    pictures = "" if all("--images" in command for command in commands) else ", with --images DIR for the pictures"
+    sentence = f"{files[0]} is in the {format_} format. Convert it{pictures}, and then set DATASETS.ROOT {output}:"
+    return "\n  ".join([sentence, *commands])
+
+
 def read_vocabulary(root: Path) -> Vocabulary:
     path = vocabulary_file(root)
     content = read_json(path)
@@ -44,7 +62,7 @@ def read_vocabulary(root: Path) -> Vocabulary:
         names = content.get(key) if isinstance(content, dict) else None
         if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
             raise UserError(f'{path}: "{key}" must be a list of names, as in {{"obj": ["cup"], "rel": ["on"]}}.')
-        if names[0].startswith("__") and names[0].strip("_").lower() in ("background", "bg", "no_relation"):
+        if is_background(names[0]):
             raise UserError(f'{path}: remove {names[0]} from "{key}", and count the real classes from 0.')
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise UserError(f'{path}: "{key}" lists {some(repeated)} more than once. Give each class its own name.')

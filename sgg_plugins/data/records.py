@@ -30,7 +30,8 @@ def parse_records(
     if isinstance(records, dict) and "img_fn" in records:
         records = [records]
     if not isinstance(records, list):
-        found = "a COCO file" if isinstance(records, dict) and "annotations" in records else "something else"
+        is_coco = isinstance(records, dict) and "annotations" in records
+        found = "a COCO file. Convert it with `sgg-plugins convert coco`" if is_coco else "something else"
         raise UserError(f"{path} must hold a list with one record an image ({', '.join(FIELDS)}), but is {found}.")
     objects, predicates = ClassReader(vocabulary.objects, "obj"), ClassReader(vocabulary.predicates, "rel")
     scenes: dict[str, Scene] = {}
@@ -167,3 +168,26 @@ def _check_box_convention(path: Path | str, scenes: list[Scene]) -> None:
             else "Were the images scaled after labelling? Give boxes in the pixels of img_size."
         )
         raise UserError(f"{path}: {outside:.0%} of the boxes lie mostly outside their image. {cause}")
+
+
+def xywh_problem(xywh: np.ndarray, limits: np.ndarray) -> str | None:
+    """A wrong convention that the boxes show together. `limits` is each one's image size, or NaN if unknown."""
+    if xywh.max() <= 1.5:
+        return "every coordinate is between 0 and 1. Boxes are in pixels; multiply by the image's size."
+    starts, sides = xywh[:, :2], xywh[:, 2:]
+    known = ~np.isnan(limits[:, 0])
+    far_over_edge = (starts + sides > 1.1 * limits).any(1).sum()
+
+    # True widths and heights are often less than x and y. Without sizes, only many boxes can show that.
+    suspect = far_over_edge > 0 if known.any() else (starts > 0).any(1).sum() >= 30
+    if suspect and (sides >= starts).all() and not (sides > 1.1 * limits).any():
+        return "the boxes look like [x1, y1, x2, y2]. Give [x, y, width, height], as COCO does."
+    if far_over_edge >= max(3, 0.05 * known.sum()):
+        as_centres = (starts - sides / 2 >= -0.02 * limits) & (starts + sides / 2 <= 1.02 * limits)
+        if as_centres[known].all():
+            return "the boxes look like [centre x, centre y, width, height]. Give the top left corner, as COCO does."
+        return (
+            f"{far_over_edge / known.sum():.0%} of the boxes reach far outside their image. Were the images scaled "
+            "or turned? Give [x, y, width, height] in the original image's pixels."
+        )
+    return None

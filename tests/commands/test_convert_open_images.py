@@ -1,9 +1,10 @@
 from pathlib import Path
 
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from sgg_plugins.data import layout
+from sgg_plugins.data.images import image_problem, load_image
 from tests import support
 
 HEADER = "ImageID,LabelName1,LabelName2,XMin1,XMax1,YMin1,YMax1,XMin2,XMax2,YMin2,YMax2,RelationshipLabel\n"
@@ -40,6 +41,8 @@ def arguments(changes):
             "classes.csv": "LabelName,DisplayName\n" + FILES["classes.csv"],
         },
         {name: "\ufeff" + text.replace("\n", "\r\n\r\n") for name, text in FILES.items()},
+        {"vrd.csv": ROWS},
+        {"vrd.csv": "Relations\n\n" + ROWS},
         {"vrd.csv": (HEADER + ROWS).replace(",", ";").replace(".", ",")},
     ],
 )
@@ -60,7 +63,7 @@ def test_rows_become_records(changes):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (ROWS, "no header"),
+        (ROWS.replace("0.1,", ""), "no header"),
         (HEADER + ROWS.replace("/m/table", "/m/desk"), "line 2: '/m/desk' is in neither"),
         (HEADER + ROWS.replace("0.2", "40"), "from 0 to 1"),
         (HEADER + ROWS.replace("00ab", "1.2E+15"), "spreadsheet"),
@@ -75,3 +78,18 @@ def test_bad_rows_are_named(error, text, message):
 def test_another_vocabulary_is_not_overwritten(error):
     layout.write_vocabulary(Path("out"), ["other"], ["on"])
     assert "lists other classes" in error(*arguments({}))
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+@pytest.mark.parametrize("verbatim", [False, True])
+def test_boxes_refer_to_the_stored_pixels_under_any_data_set_name(orientation, verbatim):
+    command = arguments({})
+    photo = Image.new("RGB", (200, 100))
+    photo.paste("white", (20, 30, 40, 50))  # The cup.
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    photo.save("photos/00ab.jpg", exif=exif)
+    assert support.cli(*command) == 0
+    scene = layout.read_split(Path("out"), "val", verbatim=verbatim).scenes[0]
+    assert image_problem(scene) is None
+    assert load_image(scene).convert("L").crop(scene.boxes[0].tolist()).getextrema()[0] > 200

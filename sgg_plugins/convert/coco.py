@@ -1,0 +1,107 @@
+"""COCO with `rel_categories` and `rel_annotations`, as Maelic/SGG-Benchmark reads it and SGG-Annotate writes it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sgg_plugins.convert.source import (
+    XYWH,
+    Graph,
+    Request,
+    Source,
+    note_dangling,
+    read_box,
+    read_document,
+    read_id,
+    read_label,
+    read_size,
+    reading,
+)
+from sgg_plugins.data.layout import is_background
+from sgg_plugins.data.records import read_name, xywh_problem
+from sgg_plugins.errors import UserError
+
+
+def read(request: Request) -> Source:
+    path = request.annotations
+    document = read_document(request, ("images", "annotations", "categories", "rel_categories", "rel_annotations"))
+    objects = _categories(document, "categories", path)
+    predicates = _categories(document, "rel_categories", path)
+
+    graphs: dict[str, Graph] = {}
+    for number, image in enumerate(document["images"]):
+        with reading(path, f"images[{number}]"):
+            image_id = read_id(image["id"])
+            if image_id in graphs:
+                raise ValueError(f"an earlier image has the id {image_id} too")
+            graphs[image_id] = Graph(read_name(image["file_name"], "file_name"), read_size(image), coco_id=image_id)
+
+    box_index: dict[tuple[str | None, str], int] = {}  # by image and annotation id
+    for number, annotation in enumerate(document["annotations"]):
+        with reading(path, f"annotations[{number}]"):
+            graph = _look_up(graphs, annotation, "image_id", "images")
+            key = (graph.coco_id, read_id(annotation["id"]))
+            if key in box_index:
+                raise ValueError(f"an earlier box of its image has the id {key[1]} too")
+            label = _look_up(objects, annotation, "category_id", "categories")
+            box_index[key] = graph.add_box(read_box(annotation["bbox"], XYWH), label)
+
+    dangling = []
+    for number, relation in enumerate(document["rel_annotations"]):
+        place = f"rel_annotations[{number}]"
+        with reading(path, place):
+            graph = _look_up(graphs, relation, "image_id", "images")
+            predicate = _look_up(predicates, relation, "predicate_id", "rel_categories")
+            subject = box_index.get((graph.coco_id, read_id(relation["subject_id"])))
+            object_ = box_index.get((graph.coco_id, read_id(relation["object_id"])))
+        if subject is None or object_ is None:
+            dangling.append(place)
+        else:
+            graph.relations.append((subject, object_, predicate))
+
+    source = Source(
+        list(graphs.values()),
+        list(dict.fromkeys(objects.values())),  # Two ids of one name are one class, as in SGG-Benchmark.
+        list(dict.fromkeys(predicates.values())),
+        stored_pixels=False,
+        coco_categories=objects,
+    )
+    note_dangling(source, path, dangling)
+    _check_boxes(source.graphs, path)
+    return source
+
+
+def _categories(document: dict[str, Any], key: str, path: Path) -> dict[str, str]:
+    """Names by id, in the order of the ids, without the background."""
+    entries = document[key]
+    # A plain list of names counts from 1, after the background if it has one.
+    first = 0 if entries and isinstance(entries[0], str) and is_background(entries[0]) else 1
+    names: dict[str, str] = {}
+    for number, entry in enumerate(entries):
+        with reading(path, f"{key}[{number}]"):
+            if isinstance(entry, str):
+                entry = {"id": first + number, "name": entry}
+            category_id = read_id(entry["id"])
+            name = read_label(entry["name"])
+            if names.setdefault(category_id, name) != name:
+                raise ValueError(f"{names[category_id]} has the id {category_id} too")
+    in_order = sorted(names, key=lambda text: (len(text), text))  # As numbers, if they are.
+    return {category_id: names[category_id] for category_id in in_order if not is_background(names[category_id])}
+
+
+def _look_up(table: dict[str, Any], entry: dict[str, Any], field: str, listed_in: str) -> Any:
+    key = read_id(entry[field])
+    if key not in table:
+        raise ValueError(f'its {field} is {key}, which is not an id in "{listed_in}"')
+    return table[key]
+
+
+def _check_boxes(graphs: list[Graph], path: Path) -> None:
+    corners = np.array([box for graph in graphs for box in graph.boxes], float)
+    if len(corners) == 0:
+        return
+    sizes = [graph.size or (np.nan, np.nan) for graph in graphs]
+    limits = np.repeat(sizes, [len(graph.boxes) for graph in graphs], axis=0)
+    if problem := xywh_problem(np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2]]), limits):
+        raise UserError(f"{path}: {problem}")
