@@ -5,9 +5,10 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 
-from sgg_plugins.convert.source import Request, Source, from_triplets
+from sgg_plugins.convert.source import Request, Source, folded, from_triplets
 from sgg_plugins.errors import UserError, some
 from sgg_plugins.files import read_text
 
@@ -21,7 +22,8 @@ Rows = Iterator[tuple[int, list[str]]]
 def read(request: Request) -> Source:
     assert request.classes and request.relationships
     objects = _read_descriptions(request.classes)
-    predicates = {key: name for key, name in _read_descriptions(request.relationships).items() if key != _ATTRIBUTE}
+    predicates = {folded(key): name for key, name in _read_descriptions(request.relationships).items()}
+    predicates.pop(_ATTRIBUTE, None)
     triplets, attributes = _read_rows(request.annotations, objects, predicates)
     return Source(
         [from_triplets(image, rows) for image, rows in triplets.items()],
@@ -85,11 +87,13 @@ def _find_columns(path: Path) -> tuple[list[int], Rows]:
 def _read_rows(path: Path, objects: dict[str, str], predicates: dict[str, str]) -> tuple[dict[str, list], int]:
     """Each image's (subject, object, predicate) rows, an object being (class, box); and the count of `is` rows."""
     columns, table = _find_columns(path)
+    pick = itemgetter(*columns)
     rows: dict[str, list] = {}
     attributes = 0
     for line, row in table:
         try:
-            image, first, second, *numbers, predicate = [row[column] for column in columns]
+            image, first, second, *numbers, predicate = pick(row)
+            predicate = folded(predicate)
             if predicate == _ATTRIBUTE:
                 attributes += 1
                 continue

@@ -1,8 +1,13 @@
 """A conversion's steps: read the file, find the pictures, settle the classes, cut off validation, write."""
 
 import hashlib
+import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
 
 from sgg_plugins.convert import coco, gqa, gqa200, open_images, pictures, psg, vocabulary, vrd, writer
 from sgg_plugins.convert.source import Graph, Request, Source
@@ -46,8 +51,9 @@ def convert(request: Request) -> Converted:
         raise UserError(f"{request.annotations} holds no relation for the split {request.split}.")
     pictures.attach(source, request)
     splits = _cut(source.graphs, request)
-    classes = vocabulary.settle(source, request, _fixed_classes(request, list(splits)))
-    writer.write(splits, classes, source, request)
+    with _lock(request.output):
+        classes = vocabulary.settle(source, request, _fixed_classes(request, list(splits)))
+        writer.write(splits, classes, source, request)
     return Converted(splits, classes, source.notes)
 
 
@@ -85,6 +91,12 @@ def _cut(graphs: list[Graph], request: Request) -> dict[str, list[Graph]]:
         "train": [graph for graph in graphs if graph.file not in held_out],
         "val": [graph for graph in graphs if graph.file in held_out],
     }
+
+
+def _lock(root: Path) -> BaseFileLock:
+    """Splits that are converted at once take turns. The lock is not in `root`, whose file system may have none."""
+    name = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]
+    return FileLock(Path(tempfile.gettempdir(), f"sgg-plugins-convert-{name}.lock"))
 
 
 def _fixed_classes(request: Request, splits: list[str]) -> Classes | None:

@@ -1,10 +1,12 @@
 """What a format's reader returns, and the pieces that readers share."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -142,9 +144,22 @@ def read_id(value: Any) -> str:
 
 
 def read_label(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
+    """A class's name, without the differences that cannot be seen: kinds of space, and how accents are stored."""
+    label = _tidy(value) if isinstance(value, str) else ""
+    if not label:
         raise ValueError(f"{value!r} is not a name")
-    return value.strip()
+    return label
+
+
+@lru_cache(maxsize=1 << 16)  # A large file repeats each name thousands of times.
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+@lru_cache(maxsize=1 << 16)
+def folded(label: str) -> str:
+    """What the ways of typing one name have in common: no capitals, full-width letters or final full stop."""
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
 
 
 def read_size(entry: dict[str, Any]) -> tuple[int, int] | None:

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 
-from sgg_plugins.convert.source import Graph, Request, Source
+from sgg_plugins.convert.source import Graph, Request, Source, folded
 from sgg_plugins.data import layout
 from sgg_plugins.errors import UserError, did_you_mean, some
 
@@ -20,8 +22,10 @@ class Classes:
 def settle(source: Source, request: Request, fixed: Classes | None) -> Classes:
     """The data set's classes, which are `fixed` if other splits rely on them. Drops all else from `source`."""
     boxes_before, relations_before = _totals(source.graphs)
+    if source.objects is None:
+        _unify_spellings(source, fixed)
 
-    used_objects = Counter(label for graph in source.graphs for label in graph.labels)
+    used_objects = _count_objects(source.graphs)
     objects = _choose(source.objects, used_objects, request.top_classes, fixed.objects if fixed else None, request)
     unwanted_objects = used_objects.keys() - set(objects)
     if unwanted_objects:
@@ -29,7 +33,7 @@ def settle(source: Source, request: Request, fixed: Classes | None) -> Classes:
             _drop_boxes(graph, unwanted_objects)
 
     # Predicates are counted among the boxes that stay.
-    used_predicates = Counter(predicate for graph in source.graphs for _, _, predicate in graph.relations)
+    used_predicates = _count_predicates(source.graphs)
     refused = request.drop_predicates or []
     allowed = Counter({name: count for name, count in used_predicates.items() if name not in refused})
     listed = None if source.predicates is None else [name for name in source.predicates if name not in refused]
@@ -79,6 +83,35 @@ def _choose(
             remedy = "Add these at the end of its list, or convert into a new folder"
         raise UserError(f"{file} lists other classes than {request.annotations}: it lacks {some(new)}. {remedy}.")
     return fixed
+
+
+def _unify_spellings(source: Source, fixed: Classes | None) -> None:
+    """In a format without a list of classes, `Cup` must not become a second class beside `cup`."""
+    objects = _respellings(_count_objects(source.graphs), fixed.objects if fixed else [])
+    predicates = _respellings(_count_predicates(source.graphs), fixed.predicates if fixed else [])
+    if not objects and not predicates:
+        return
+    for graph in source.graphs:
+        graph.labels = [objects.get(label, label) for label in graph.labels]
+        graph.relations = [(subject, object_, predicates.get(name, name)) for subject, object_, name in graph.relations]
+    changes = [f"{old!r} as {new!r}" for old, new in (objects | predicates).items()]
+    source.notes.append(f"Read {some(changes)}.")
+
+
+def _respellings(used: Counter[str], fixed: list[str]) -> dict[str, str]:
+    """For each name that has another spelling: the data set's own, or else the most frequent."""
+    usual: dict[str, str] = {}
+    for name in [*fixed, *(name for name, _ in used.most_common())]:
+        usual.setdefault(folded(name), name)
+    return {name: usual[folded(name)] for name in used if usual[folded(name)] != name and name not in fixed}
+
+
+def _count_objects(graphs: list[Graph]) -> Counter[str]:
+    return Counter(chain.from_iterable(graph.labels for graph in graphs))
+
+
+def _count_predicates(graphs: list[Graph]) -> Counter[str]:
+    return Counter(map(itemgetter(2), chain.from_iterable(graph.relations for graph in graphs)))
 
 
 def _drop_boxes(graph: Graph, unwanted: Collection[str]) -> None:

@@ -1,10 +1,11 @@
 """Writing converted splits into a data set's folder: everything or, after any failure, nothing."""
 
-import json
 import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from sgg_plugins.convert import links
 from sgg_plugins.convert.source import Graph, Request, Source
@@ -40,6 +41,8 @@ def write(splits: dict[str, list[Graph]], classes: Classes, source: Source, requ
         )
     try:
         _commit(changed, plan)
+    except orjson.JSONEncodeError as error:
+        raise UserError(f"{request.annotations} holds a name or number that JSON cannot: {error}.") from None
     except OSError as error:
         raise UserError(f"Cannot write to {root}: {error.strerror}. Its data is as it was.") from None
 
@@ -113,8 +116,7 @@ def _commit(files: dict[Path, Any], plan: links.LinkPlan) -> None:
         for path, content in reversed(files.items()):  # The stack renames last to first, and the classes come first.
             if content is not None:
                 file = stack.enter_context(atomic_write(path))
-                indent = 2 if isinstance(content, dict) else None
-                file.write(json.dumps(content, indent=indent, ensure_ascii=False).encode() + b"\n")
+                file.write(orjson.dumps(content, option=orjson.OPT_INDENT_2 if isinstance(content, dict) else None))
                 file.flush()
                 os.fsync(file.fileno())
         for path, content in files.items():

@@ -126,6 +126,7 @@ def _first_fault(records: list) -> str:
     try:
         if np.shape(record["bbox"]) != (4,):
             raise ValueError("bbox must be [x, y, width, height]")
+        read_numbers(record["bbox"], "bbox")
         if np.shape(record["score"]) != ():
             raise ValueError("score must be one number")
         _columns([record])

@@ -44,7 +44,7 @@ class ImageFolder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._listings: dict[str, dict[str, Path]] = {}
+        self._listings: dict[str, dict[str, str]] = {}
 
     def find(self, name: str) -> Path:
         """The file called `name`, with or without its extension; else where it is expected."""
@@ -55,11 +55,24 @@ class ImageFolder:
         start, slash, last_part = name.rpartition("/")
         subfolder = start + slash
         if subfolder not in self._listings:
-            folder = self.root / subfolder
-            files = [path for path in folder.iterdir() if is_image(path)] if folder.is_dir() else []
-            files.sort(key=lambda path: (SUFFIXES.index(path.suffix.lower()), path.suffix != ".jpg"), reverse=True)
-            self._listings[subfolder] = {path.stem: path for path in files} | {path.name: path for path in files}
-        return self._listings[subfolder].get(last_part)
+            self._listings[subfolder] = _list_images(self.root / subfolder)
+        file = self._listings[subfolder].get(last_part)
+        return None if file is None else self.root / (subfolder + file)
+
+
+def _list_images(folder: Path) -> dict[str, str]:
+    """The file name for each name with or without extension. Of files with one stem, the earliest in SUFFIXES."""
+    by_suffix: dict[str, list[str]] = {}
+    for file in os.listdir(folder) if folder.is_dir() else []:  # noqa: PTH208 (no Path for each of many files)
+        stem = without_suffix(file)
+        if stem != file and not file.startswith("."):
+            by_suffix.setdefault(file[len(stem) :], []).append(file)
+    listing = {}
+    for suffix in sorted(
+        by_suffix, key=lambda suffix: (SUFFIXES.index(suffix.lower()), suffix != ".jpg"), reverse=True
+    ):
+        listing |= {file.removesuffix(suffix): file for file in by_suffix[suffix]}
+    return listing | {file: file for files in by_suffix.values() for file in files}
 
 
 @dataclass(frozen=True)

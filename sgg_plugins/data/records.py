@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,9 @@ def read_numbers(value: Any, field: str, columns: int | None = None, dtype: type
 
 def read_indices(value: Any, field: str, count: int, what: str, columns: int | None = None) -> np.ndarray:
     """Whole numbers from 0 to `count` - 1."""
+    plain = columns is None and isinstance(value, list) and set(map(type, value)) == {int}
+    if plain and min(value) >= 0 and max(value) < count:  # The usual case, for which NumPy's checks are the slow way.
+        return np.array(value, np.int64)
     array = read_numbers(value, field, columns, np.float64)
     wrong = (array < 0) | (array >= count) | (array != np.floor(array))
     if wrong.any():
@@ -102,7 +106,7 @@ class ClassReader:
         self.index, self.key = {name: i for i, name in enumerate(names[1:])}, key
 
     def __call__(self, values: Any, field: str) -> np.ndarray:
-        if isinstance(values, list):
+        if isinstance(values, list) and not set(map(type, values)) <= {int}:
             values = [self._named(value, field) if isinstance(value, str) else value for value in values]
         return read_indices(values, field, len(self.index), f'names in "{self.key}"') + 1
 
@@ -128,7 +132,7 @@ def _scene(
         raise ValueError(f"it has no {' or '.join(missing)}; its fields are {', '.join(record)}")
     name, boxes = read_name(record["img_fn"]), read_boxes(record["bbox"])
     size = read_numbers(record["img_size"], "img_size")
-    if size.shape != (2,) or (size < 1).any() or (size != np.floor(size)).any():
+    if size.shape != (2,) or not all(side >= 1 and side.is_integer() for side in size.tolist()):
         raise ValueError(f"img_size must be [width, height] in whole pixels, not {record['img_size']}")
     if len(boxes) > MAX_BOXES:
         raise ValueError(f"it has {len(boxes)} boxes, and the limit is {MAX_BOXES} an image")
@@ -136,18 +140,25 @@ def _scene(
     if len(labels) != len(boxes):
         raise ValueError(f"it has {len(boxes)} boxes but {len(labels)} det_labels")
 
-    rel = record.get("rel") or []
     try:
-        if not (isinstance(rel, list) and all(isinstance(row, list) and len(row) == 3 for row in rel)):
-            raise ValueError("rel must be a list of triplets")
-        ends = read_indices([row[:2] for row in rel], "rel", len(boxes), "boxes", columns=2)
-        relations = np.column_stack([ends, predicates([row[2] for row in rel], "rel")])
+        relations = _relations(record.get("rel") or [], len(boxes), predicates)
     except ValueError as error:
         raise ValueError(f"{error}. A relation is [subject's box index, object's box index, predicate]") from None
     verbatim = record.get("verbatim", False)
     if not isinstance(verbatim, bool):
         raise ValueError(f"verbatim must be true or false, not {verbatim!r}")
     return Scene(name, find_image(name), (int(size[0]), int(size[1])), boxes, labels, relations, verbatim)
+
+
+def _relations(rel: Any, boxes: int, predicates: ClassReader) -> np.ndarray:
+    if not (isinstance(rel, list) and set(map(type, rel)) <= {list} and set(map(len, rel)) <= {3}):
+        raise ValueError("rel must be a list of triplets")
+    values = list(chain.from_iterable(rel))
+    relations = np.empty((len(rel), 3), np.int64)
+    relations[:, 0] = read_indices(values[0::3], "rel", boxes, "boxes")
+    relations[:, 1] = read_indices(values[1::3], "rel", boxes, "boxes")
+    relations[:, 2] = predicates(values[2::3], "rel")
+    return relations
 
 
 def _check_box_convention(path: Path | str, scenes: list[Scene]) -> None:

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,26 @@ def test_splits_with_different_ids_share_one_vocabulary():
     convert("coco", coco(GRAPHS, seed=1), split="train")
     convert("coco", coco(others, seed=2))
     assert (read_back("train"), read_back("test")) == (GRAPHS, others)
+
+
+def test_splits_that_are_converted_at_once_share_one_vocabulary_too():
+    truths = {split: made_up(seed, count=200, prefix=split) for seed, split in enumerate(["train", "val", "test"])}
+    commands = [
+        [
+            "convert",
+            "coco",
+            "--annotations",
+            native.save(split, coco(graphs, split)),
+            "--split",
+            split,
+            "--output",
+            "out",
+        ]
+        for split, graphs in truths.items()
+    ]
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda arguments: support.cli(*arguments), commands)) == [0, 0, 0]
+    assert {split: read_back(split) for split in truths} == truths
 
 
 def test_validation_is_cut_by_seed_whatever_the_order():

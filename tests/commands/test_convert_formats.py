@@ -120,6 +120,14 @@ def test_gqa_keeps_the_classes_that_are_frequent_in_training(capsys, error):
     assert "it lacks cat" in error(*command("gqa", training, "--overwrite", split="train"))
 
 
+def test_gqa_has_one_class_for_all_spellings_of_a_name(capsys):
+    boxes = [[i, i, i + 9, i + 9] for i in range(4)]
+    typed = Truth("1", boxes, ["Café.", "café", "cafe\u0301", "ｃａｆé"], [(0, 1, "next\xa0to"), (1, 0, " next to")])
+    convert("gqa", native.gqa([typed]))
+    assert read_back() == [Truth("1", boxes, ["café"] * 4, [(0, 1, "next to"), (1, 0, "next to")])]
+    assert "Read 'Café.' as 'café'" in capsys.readouterr().out
+
+
 def test_gqa200_splits_come_from_their_own_files(error):
     file = native.save("GQA_200_Train.json", native.gqa200(GRAPHS))
     assert "GQA_200_Test.json" in error("convert", "gqa200", "--annotations", file, "--split", "val", "--output", "out")
