@@ -1,67 +1,85 @@
 """sgg-plugins evaluate"""
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections import deque
 from pathlib import Path
 
-from sgg_plugins.backends.vg_files import VisualGenomeFiles
-from sgg_plugins.data import layout, statistics
-from sgg_plugins.data.predictions import FILE_NAME, read_predictions
+from sgg_plugins.commands import truth
+from sgg_plugins.commands.saved import CONFIG_FILE, Saved, open_saved
+from sgg_plugins.data.predictions import FILE_NAME
 from sgg_plugins.errors import UserError
-from sgg_plugins.evaluation.evaluator import Evaluator, Rules
-from sgg_plugins.evaluation.metrics import TrainingFacts, summarise, to_record
-from sgg_plugins.files import write_json
+from sgg_plugins.evaluation.evaluator import Evaluator
+from sgg_plugins.evaluation.metrics import METRICS_FILE, OUTCOMES_FILE, summarise, to_record
+from sgg_plugins.evaluation.record import Record, is_record, is_run_record, labels_of
+from sgg_plugins.files import read_json, write_json
 from sgg_plugins.reports.scores import print_scores
-from sgg_plugins.structures import Prediction, Split
+
+_LARGEST_RECORD = 2**24  # bytes
 
 
 def run(arguments: Namespace) -> None:
-    path, root, output = arguments.predictions, arguments.dataset_root, arguments.output
-    path = path / FILE_NAME if path.is_dir() else path
-    if output and output.resolve() == path.resolve():
-        raise UserError(f"--output would overwrite the predictions {path}. Name another file.")
-    predictions: Iterable[Prediction]
-    if path.suffix in (".pytorch", ".pth", ".pt"):
-        split, predictions, facts = _host_results(path, root, arguments.split)
-    elif root is None:
-        raise UserError("Give the data set's folder with --dataset-root.")
-    else:
-        split, facts = _truth(root, arguments.split)
-        predictions = read_predictions(path, split.vocabulary)
-
-    evaluator = Evaluator(split, Rules(arguments.mode, arguments.protocol, relation_nms=arguments.relation_nms))
-    for prediction in predictions:
-        evaluator.add(prediction)
-    if not evaluator.tally().seen.any():
-        raise UserError(f"{path} holds no prediction.")
-    result = to_record(evaluator, summarise(evaluator, facts), predictor=None)
+    output = arguments.output
+    earlier = _earlier_output(output) if output else None
+    result = _evaluate(open_saved(arguments.predictions, arguments))
+    print_scores(result)
+    if earlier and not _same_result(earlier, result):
+        raise UserError(
+            f"{output} holds the scores of other predictions or options, and is kept. Name another --output."
+        )
     if output:
         write_json(output, result)
-    print_scores(result)
 
 
-def _truth(root: Path, name: str) -> tuple[Split, TrainingFacts]:
-    files = VisualGenomeFiles.under(root)
-    if files.graphs.exists() and not layout.vocabulary_file(root).exists():
-        from sgg_plugins.backends.host import visual_genome
-
-        split, training = (visual_genome.read_split(files, f"VG_{part}", True, False) for part in (name, "train"))
-        unseen = visual_genome.zero_shot_triplets(split.vocabulary)
-    else:
-        split, unseen = layout.read_split(root, name), None
-        if not layout.annotation_file(root, "train").exists():
-            return split, TrainingFacts()
-        training = layout.read_split(root, "train")
-    return split, TrainingFacts(statistics.class_triplets(training), unseen, statistics.predicate_counts(training))
+def _evaluate(saved: Saved) -> Record:
+    facts = truth.training_facts(saved.root, saved.split.vocabulary)
+    evaluator = Evaluator(saved.split, saved.rules)
+    deque(saved.score(evaluator), maxlen=0)
+    run = saved.record or {}
+    result = to_record(evaluator, summarise(evaluator, facts), run.get("predictor"))
+    result["options"] = run.get("options", {}) | result["options"]
+    result["labels"] = saved.labels
+    result["notes"] = saved.notes + (_departures(result, run) if run else [])
+    return result
 
 
-def _host_results(path: Path, root: Path | None, name: str) -> tuple[Split, list[Prediction], TrainingFacts]:
-    """The file has its own truth. The data set, or else VG150, supplies names and the zero-shot list."""
-    from sgg_plugins.backends.host import visual_genome
-    from sgg_plugins.backends.host.evaluation import read_eval_results
+def _departures(result: Record, run: Record) -> list[str]:
+    """Why a run's predictions do not give the run's scores again, if they do not."""
+    changed = [name for name, value in result["metrics"].items() if _differ(value, run["metrics"].get(name))]
+    if run.get("evaluator") == "host":
+        return ["The run's own scores are from the host's evaluator, and these are from ours."]
+    if any("zR" not in name for name in changed):
+        return [f"These scores are not those in the run's {METRICS_FILE}: its predictions were edited or ranked anew."]
+    if changed:
+        return ["Zero-shot recall is not the run's own, which was counted against other training annotations."]
+    return []
 
-    if root:
-        truth, facts = _truth(root, name)
-        return *read_eval_results(path, truth.vocabulary), facts
-    vocabulary = visual_genome.vg150_vocabulary()
-    return *read_eval_results(path, vocabulary), TrainingFacts(unseen=visual_genome.zero_shot_triplets(vocabulary))
+
+def _differ(a: float | None, b: float | None) -> bool:
+    return a != b if a is None or b is None else abs(a - b) > 1e-6
+
+
+def _earlier_output(path: Path) -> Record | None:
+    """What `evaluate` wrote there before, if anything. Any other file is refused before the work starts."""
+    if not path.exists():
+        reserved = path.name in (METRICS_FILE, OUTCOMES_FILE, FILE_NAME) or path.suffix == ".pth"
+        if reserved and (path.parent / CONFIG_FILE).is_file():
+            raise UserError(f"The run in {path.parent} needs the name {path.name} for itself. Name another --output.")
+        return None
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give --output the name of a file, such as {path / 'scores.json'}.")
+    try:
+        content = read_json(path) if path.is_file() and path.stat().st_size < _LARGEST_RECORD else None
+    except UserError:
+        content = None
+    if not is_record(content) or is_run_record(content):
+        raise UserError(f"--output would overwrite {path}, which evaluate did not write. Name another file.")
+    return content
+
+
+def _same_result(earlier: Record, result: Record) -> bool:
+    """Whether nothing is lost by replacing it."""
+    same_scores = not any(_differ(value, result["metrics"].get(name)) for name, value in earlier["metrics"].items())
+    same_fields = same_scores and all(earlier[key] == result[key] for key in ("mode", "protocol"))
+    return (
+        same_fields and labels_of(earlier) == labels_of(result) and earlier["predictor"] in (None, result["predictor"])
+    )

@@ -1,11 +1,14 @@
 """predictions.jsonl: one image a line, classes from 0, scores with background first."""
 
+import codecs
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
+import simdjson
 
 from sgg_plugins.data.records import read_boxes, read_indices, read_name, read_numbers
 from sgg_plugins.errors import UserError
@@ -25,25 +28,61 @@ def to_line(prediction: Prediction) -> bytes:
 
 
 def read_predictions(path: Path, vocabulary: Vocabulary) -> Iterator[Prediction]:
+    parser = simdjson.Parser()
+    with path.open("rb", buffering=2**20) as file:
+        for number, line in enumerate(file, 1):
+            text = line.removeprefix(codecs.BOM_UTF8)
+            try:
+                if text and not text.isspace():
+                    yield _prediction(_fields(text, parser), vocabulary)
+            except ValueError as error:
+                raise UserError(f"{path}, line {number}: {error}.") from None
+
+
+def _fields(line: bytes, parser: simdjson.Parser) -> dict[str, Any]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    if line.strip():
-                        yield _prediction(orjson.loads(line), vocabulary)
-                except orjson.JSONDecodeError as error:
-                    raise UserError(f"{path}, line {number}: not one JSON object a line ({error.msg}).") from None
-                except ValueError as error:
-                    raise UserError(f"{path}, line {number}: {error}.") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def _prediction(record: Any, vocabulary: Vocabulary) -> Prediction:
-    if not isinstance(record, dict) or any(field not in record for field in _FIELDS):
+        record = parser.parse(line)
+    except (ValueError, RuntimeError):
+        raise ValueError(_why_not_json(line)) from None
+    if not isinstance(record, simdjson.Object) or any(field not in record for field in _FIELDS):
         raise ValueError(f"each line must be an object with the fields {', '.join(_FIELDS)}")
     if record.get("format", FORMAT_VERSION) != FORMAT_VERSION:
         raise ValueError(f"format {record['format']} needs a newer sgg-plugins")
+    return {field: _value(record[field]) for field in _FIELDS}
+
+
+def _why_not_json(line: bytes) -> str:
+    try:
+        line.decode()
+    except UnicodeDecodeError:
+        return "it is not UTF-8 text. Save the file as UTF-8"
+    if found := re.search(rb"[\[,:]\s*-?(NaN|Infinity|nan|inf)\s*[],}]", line):
+        return f"it holds {found[1].decode()}. Every number must be finite, so check the model that wrote it"
+    if line.startswith(b'{"') and not line.rstrip().endswith((b"}", b"},")):
+        return "it is cut off. Copy or write the file again"
+    return "not one JSON object a line"
+
+
+def _value(element: Any) -> Any:
+    """A list or table of plain numbers becomes an array directly: a Python float for each would double the time.
+
+    Anything else becomes Python objects, for the readers of records.py to judge.
+    """
+    if isinstance(element, simdjson.Object):
+        return element.as_dict()
+    if not isinstance(element, simdjson.Array):
+        return element
+    try:
+        numbers = np.frombuffer(element.as_buffer(of_type="d"))
+        if not isinstance(element[0], simdjson.Array):
+            return numbers.reshape(len(element))
+        (columns,) = set(map(len, element))
+        return numbers.reshape(len(element), columns)
+    except (TypeError, ValueError, IndexError):
+        return element.as_list()
+
+
+def _prediction(record: dict[str, Any], vocabulary: Vocabulary) -> Prediction:
     boxes = read_boxes(record["bbox"])
     labels = read_indices(record["det_labels"], "det_labels", len(vocabulary.objects) - 1, "object classes") + 1
     scores = read_numbers(record["det_scores"], "det_scores")
@@ -51,8 +90,8 @@ def _prediction(record: Any, vocabulary: Vocabulary) -> Prediction:
     rel_scores = read_numbers(record["rel_scores"], "rel_scores, background first,", len(vocabulary.predicates))
     if not len(boxes) == len(labels) == len(scores) or len(pairs) != len(rel_scores):
         raise ValueError("bbox, det_labels and det_scores must be equally long, and so must pairs and rel_scores")
-    if (scores < 0).any() or (rel_scores < 0).any():
+    if scores.min(initial=0) < 0 or rel_scores.min(initial=0) < 0:
         raise ValueError("a score is negative. Scores are multiplied, so give probabilities, not logits")
-    if len(np.unique(pairs[:, 0] * len(boxes) + pairs[:, 1])) < len(pairs):
+    if len(set((pairs[:, 0] * len(boxes) + pairs[:, 1]).tolist())) < len(pairs):
         raise ValueError("a pair is listed twice, which would defeat the graph constraint. Give it one row of scores")
     return Prediction(read_name(record["img_fn"]), boxes, labels, scores, pairs, rel_scores)

@@ -52,7 +52,8 @@ def frequency_groups(predicates: Sequence[str], counts: Sequence[int] | None) ->
     VG150 and Open Images V6 have published lists. Elsewhere, going down the training counts, the head holds the first
     two thirds of the triplets and the tail the last twentieth.
     """
-    names, foreground = list(predicates), range(1, len(predicates))
+    names = [name.replace("_", " ").lower() for name in predicates]  # Google writes inside_of, and PySGG inside of.
+    foreground = range(1, len(names))
     for size, published in ((51, _VG150), (31, _OPEN_IMAGES_V6)):
         head, body = (text.split(",") for text in published)
         if len(names) == size and set(head + body) <= set(names):

@@ -6,7 +6,7 @@ import numpy as np
 
 from sgg_plugins.errors import UserError, did_you_mean
 from sgg_plugins.evaluation import precision, ranking, relation_nms
-from sgg_plugins.evaluation.matching import Boxes, Matches, Triplets, owners, starts
+from sgg_plugins.evaluation.matching import Boxes, Fits, Matches, Triplets, owners, starts
 from sgg_plugins.evaluation.ranking import TOP, Ranked
 from sgg_plugins.structures import Mode, Prediction, Protocol, Scene, Split
 
@@ -50,28 +50,36 @@ class Evaluator:
         self._tally = Tally(np.zeros(len(split.scenes), bool), first_hits)
         self._buffer: list[tuple[int, Prediction]] = []
 
-    def add(self, prediction: Prediction) -> Prediction:
-        """Score one image. Returns the prediction as it is scored, which `prune` takes."""
-        place = self._places.get(prediction.name)
-        if place is None:
+    def place_of(self, prediction: Prediction) -> int:
+        """The index of its image in the split."""
+        if prediction.name not in self._places:
             hint = did_you_mean(prediction.name, self._places)
             raise UserError(f"There is a prediction for {prediction.name}, which is not in {self.split.name}.{hint}")
+        return self._places[prediction.name]
+
+    def add(self, prediction: Prediction) -> Prediction:
+        """Score one image. Returns the prediction as it is scored, which `prune` takes."""
+        place = self.place_of(prediction)
+        scene = self.split.scenes[place]
         if self._tally.seen[place]:
             raise UserError(f"There are two predictions for {prediction.name}. Give each image one.")
         if self.rules.mode == "predcls":
-            prediction = _with_true_objects(prediction, self.split.scenes[place])
+            prediction = with_true_objects(prediction, scene)
         self._tally.seen[place] = True
-        if len(prediction.pairs) > 2 * TOP:
-            prediction = self.prune(prediction)
-        self._buffer.append((place, prediction))
+        many = len(prediction.pairs) > 2 * TOP
+        self._buffer.append((place, self._prune(prediction, scene) if many else prediction))
         if len(self._buffer) >= _BUFFERED_IMAGES:
             self._flush()
         return prediction
 
     def prune(self, prediction: Prediction) -> Prediction:
-        """The part of a prediction that gives the same scores again."""
-        relations = self.split.scenes[self._places[prediction.name]].relations
-        return ranking.prune(prediction, None if self.rules.mode == "sgdet" else relations, self.rules.nms_iou)
+        """The part of a prediction that gives the same scores again, and the same cause for each miss."""
+        scene = self.split.scenes[self.place_of(prediction)]
+        return self._prune(prediction, scene, also=Fits(scene, prediction, self.rules.min_iou).pairs.any(0))
+
+    def _prune(self, prediction: Prediction, scene: Scene, also: np.ndarray | None = None) -> Prediction:
+        relations = None if self.rules.mode == "sgdet" else scene.relations
+        return ranking.prune(prediction, relations, self.rules.nms_iou, also)
 
     def tally(self) -> Tally:
         self._flush()
@@ -123,7 +131,7 @@ class Evaluator:
             tally.scored.setdefault("detection", []).append(rows)
 
 
-def _with_true_objects(prediction: Prediction, scene: Scene) -> Prediction:
+def with_true_objects(prediction: Prediction, scene: Scene) -> Prediction:
     if len(prediction.boxes) not in (0, len(scene.boxes)):
         raise UserError(
             f"In PredCls a prediction lists the true boxes in their order, but {prediction.name} has "

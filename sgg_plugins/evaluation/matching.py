@@ -102,3 +102,15 @@ class Matches:
         ranks = np.full(self._true_count, missed)
         np.minimum.at(ranks, self.true[hit], self._ranks[hit])
         return ranks
+
+
+class Fits:
+    """In one image, what in a prediction fits the truth, whatever its predicate and its rank."""
+
+    def __init__(self, scene: Scene, prediction: Prediction, min_iou: float) -> None:
+        self.overlap = box_iou(scene.boxes[:, None], prediction.boxes)  # [true boxes, predicted boxes]
+        self.boxes = self.overlap >= min_iou
+        self.objects = self.boxes & (scene.labels[:, None] == prediction.labels)
+        subjects = self.objects[scene.relations[:, 0]][:, prediction.pairs[:, 0]]
+        objects = self.objects[scene.relations[:, 1]][:, prediction.pairs[:, 1]]
+        self.pairs = subjects & objects  # [true triplets, predicted pairs]

@@ -48,12 +48,14 @@ def match_triplets(matches: Matches, overlap: np.ndarray, count: int) -> np.ndar
 
 def average_precisions(rows: np.ndarray, totals: np.ndarray, coco: bool) -> np.ndarray:
     """Each class's area under the precision envelope, at 101 recalls (`coco`) or at all. 0 for an absent class."""
-    order = np.lexsort((rows["image"], -rows["score"], rows["label"]))
+    by_label = rows["label"].argsort(kind="stable")
     sizes = np.bincount(rows["label"], minlength=len(totals))
     areas = np.zeros(len(totals))
-    for label, correct in enumerate(np.split(rows["correct"][order], np.cumsum(sizes)[:-1])):
+    for label, members in enumerate(np.split(by_label, np.cumsum(sizes)[:-1])):
         if totals[label] == 0:
             continue
+        own = rows.take(members)
+        correct = own["correct"][np.lexsort((own["image"], -own["score"]))]
         hits = np.cumsum(correct)
         envelope = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
         if coco:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from sgg_plugins.evaluation import relation_nms
 from sgg_plugins.structures import Prediction
@@ -35,18 +34,41 @@ def true_pair_rows(prediction: Prediction, true_relations: np.ndarray) -> np.nda
     return related[prediction.pairs[:, 0], prediction.pairs[:, 1]].nonzero()[0]
 
 
+def _best_predicate_scores(prediction: Prediction) -> np.ndarray:
+    """rel_scores[:, 1:].max(1), which is twice as slow for such short rows."""
+    scores = prediction.rel_scores
+    segments = np.repeat(np.arange(0, scores.size, scores.shape[1]), 2)
+    segments[1::2] += 1  # Each row is two segments: background, and the rest.
+    return np.maximum.reduceat(scores.ravel(), segments)[1::2]
+
+
+def misplaced_pair(prediction: Prediction) -> int | None:
+    """The first row that scores clearly more than one before it. Rounding may account for a hundredth of the best."""
+    scores = _best_predicate_scores(prediction) * prediction.pair_confidence()
+    excess = scores - np.minimum.accumulate(scores)
+    rows = (excess > scores.max(initial=0) / 100).nonzero()[0]
+    return int(rows[0]) if len(rows) else None
+
+
 def _best_rows(prediction: Prediction) -> np.ndarray:
     """The rows with the highest triplet scores. They hold the best triplets of any list that is ranked by score."""
-    best = torch.from_numpy(prediction.rel_scores)[:, 1:].amax(1).numpy()  # Three times as fast as numpy here.
-    scores = best * prediction.pair_confidence()
+    scores = _best_predicate_scores(prediction) * prediction.pair_confidence()
     if len(scores) <= TOP or scores[TOP:].max() <= scores[:TOP].min():
         return np.arange(min(len(scores), TOP))
     return top_indices(scores)
 
 
-def prune(prediction: Prediction, true_relations: np.ndarray | None, nms_iou: float | None = None) -> Prediction:
-    """Keep the pairs that some metric needs, in their order. `true_relations` is given where A@K applies."""
-    keep = np.zeros(len(prediction.pairs), bool)
+def prune(
+    prediction: Prediction,
+    true_relations: np.ndarray | None,
+    nms_iou: float | None = None,
+    also: np.ndarray | None = None,
+) -> Prediction:
+    """Keep the pairs that some metric needs, and those of the mask `also`, in their order.
+
+    `true_relations` is given where A@K applies.
+    """
+    keep = np.zeros(len(prediction.pairs), bool) if also is None else also.copy()
     keep[:TOP] = keep[_best_rows(prediction)] = True
     if true_relations is not None:
         keep[true_pair_rows(prediction, true_relations)] = True
@@ -72,9 +94,14 @@ def unconstrained(prediction: Prediction) -> Ranked:
     return Ranked(*np.divmod(top_indices(scores.ravel())[:foreground], scores.shape[1]))
 
 
+def two_best_predicates(prediction: Prediction) -> np.ndarray:
+    """[M, 2], the better one first."""
+    return np.argsort(-prediction.rel_scores[:, 1:], axis=1, kind="stable")[:, :2] + 1
+
+
 def best_two(prediction: Prediction) -> tuple[Ranked, np.ndarray]:
     """Open Images: each pair offers its two best predicates. Returns the best triplets above 1e-5 and their scores."""
-    offered = np.argsort(-prediction.rel_scores[:, 1:], axis=1, kind="stable")[:, :2] + 1
+    offered = two_best_predicates(prediction)
     scores = (np.take_along_axis(prediction.rel_scores, offered, 1) * prediction.pair_confidence()[:, None]).ravel()
     top = top_indices(scores)
     top = top[scores[top] > 1e-5]

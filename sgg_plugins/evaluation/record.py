@@ -16,7 +16,7 @@ from sgg_plugins.files import read_json
 Record = dict[str, Any]  # the content of metrics.json
 Outcomes = dict[str, np.ndarray]  # for each true triplet: its image, its predicate and the rank of its first hit
 
-_FIELDS = ("mode", "dataset", "metrics", "protocol", "options", "breakdowns")
+_FIELDS = ("predictor", "mode", "dataset", "metrics", "protocol", "options", "breakdowns")
 
 
 def is_record(content: Any) -> bool:

@@ -9,6 +9,7 @@ from sgg_plugins.data.predictions import read_predictions, to_line
 from sgg_plugins.errors import UserError
 from sgg_plugins.evaluation import breakdowns, relation_nms
 from sgg_plugins.evaluation.adjustment import Adjustment
+from sgg_plugins.evaluation.matching import Fits
 from sgg_plugins.evaluation.metrics import TrainingFacts, summarise
 from sgg_plugins.structures import Split, box_iou
 from tests.evaluation import noisy
@@ -49,9 +50,10 @@ def test_breakdowns_by_hand():
     assert {name: part["mR@50"] for name, part in parts["frequency"].items()} == {"head": 50, "body": 0, "tail": None}
 
 
-def test_open_images_v6_has_its_published_groups():
+@pytest.mark.parametrize("space", [" ", "_"])
+def test_open_images_v6_has_its_published_groups(space):
     listed = "at,holds,wears,on,ride,contain,plays,hang,dance,inside of,kiss,interacts with,under,hits,kick"
-    names = ["", *listed.split(","), *map(str, range(15))]
+    names = ["", *listed.replace(" ", space).split(","), *map(str, range(15))]
     assert [len(group) for group in breakdowns.frequency_groups(names, None).values()] == [7, 8, 15]
 
 
@@ -68,10 +70,13 @@ def test_a_pruned_file_gives_the_same_numbers(tmp_path, seed, mode, protocol, nm
     assert (again.metrics, again.breakdowns) == (whole.metrics, whole.breakdowns)
 
 
-def test_pruning_keeps_a_hundred_pairs_of_a_ranked_image():
-    split, predictions = noisy.example(3, "sgdet", most=60)
-    largest = max(predictions, key=lambda p: len(p.pairs))
-    assert len(largest.pairs) > 1000 and len(noisy.evaluated(split, [], "sgdet").prune(largest).pairs) == 100
+def test_pruning_keeps_a_hundred_pairs_of_a_ranked_image_and_the_true_ones():
+    split, predictions = noisy.example(3, "sgdet", most=60, objects=50)
+    scene, largest = max(zip(split.scenes, predictions), key=lambda both: len(both[1].pairs) * len(both[0].relations))
+    true_rows = np.flatnonzero(Fits(scene, largest, 0.5).pairs.any(0))
+    assert len(largest.pairs) > 1000 and true_rows.max() > 100
+    kept = noisy.evaluated(split, [], "sgdet").prune(largest)
+    assert np.array_equal(kept.pairs, largest.pairs[np.union1d(np.arange(100), true_rows)])
 
 
 @given(seeds, modes, st.sampled_from(["vg", "oi"]))

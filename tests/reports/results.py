@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sgg_plugins.data import statistics
+from sgg_plugins.data import layout, statistics
 from sgg_plugins.data.predictions import to_line
 from sgg_plugins.evaluation.metrics import summarise, to_record
 from sgg_plugins.files import write_json
@@ -13,6 +13,23 @@ from sgg_plugins.reports import Run, formats
 from tests.evaluation import noisy
 
 AWKWARD = "=<b>&$x_1$ 100% 桌|é"
+
+
+def write_dataset(root, split, name="val"):
+    """Returns the split as it is read back."""
+    layout.write_vocabulary(Path(root), split.vocabulary.objects[1:], split.vocabulary.predicates[1:])
+    records = [
+        {
+            "img_fn": scene.name,
+            "img_size": scene.size,
+            "bbox": scene.boxes.tolist(),
+            "det_labels": (scene.labels - 1).tolist(),
+            "rel": (scene.relations - [0, 0, 1]).tolist(),
+        }
+        for scene in split.scenes
+    ]
+    layout.write_split(Path(root), name, records)
+    return layout.read_split(Path(root), name, f"custom_{name}")
 
 
 def write_result(folder, mode="predcls", noise=0, split=None, rules=None, run=None, old=False, **fields):
@@ -42,7 +59,7 @@ def write_result(folder, mode="predcls", noise=0, split=None, rules=None, run=No
     if old:
         record["run"]["conditions"]["TEST.RELATION.IOU_THRESHOLD"] = record["options"].pop("iou_threshold")
     else:
-        record |= {"labels": [], "notes": []}
+        record |= {"labels": [], "notes": [], "source": {"root": str(Path("data").absolute()), "split": "val"}}
         identity = {"weights": f"weights {noise}", "code": "code", "data": data, "options": f"{mode} {fields}"}
         record["run"] |= {"identity": identity, "validation": None, "fold": None, "diagnostics": []}
     record["run"] |= run or {}
