@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import re
 from collections.abc import Iterator
 from operator import itemgetter
 from pathlib import Path
@@ -15,6 +14,7 @@ from sgg_plugins.files import read_text
 _SIDES = tuple(f"{side}{end}" for end in "12" for side in ("XMin", "XMax", "YMin", "YMax"))
 _COLUMNS = ("ImageID", "LabelName1", "LabelName2", *_SIDES, "RelationshipLabel")  # In Google's order.
 _ATTRIBUTE = "is"
+_MOST_TITLE_ROWS = 100
 
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -70,18 +70,22 @@ def _read_descriptions(path: Path) -> dict[str, str]:
 def _find_columns(path: Path) -> tuple[list[int], Rows]:
     """The place of each of `_COLUMNS`, and the rows of data. Without a header the columns are in Google's order."""
     table = _table(path)
-    header: list[str] = []
-    for line, row in table:
-        cells = [cell.lower().replace("relationlabel", "relationshiplabel") for cell in row]
-        if "imageid" in cells:
-            header = cells
+    start = list(itertools.islice(table, _MOST_TITLE_ROWS))
+    absent = list(_COLUMNS)
+    for position, (_, row) in enumerate(start):
+        header = [cell.lower().replace("relationlabel", "relationshiplabel") for cell in row]
+        if "imageid" in header:
+            absent = [name for name in _COLUMNS if name.lower() not in header]
+            if not absent:
+                columns = [header.index(name.lower()) for name in _COLUMNS]
+                return columns, itertools.chain(start[position + 1 :], table)
             break
-        numbers = [bool(re.fullmatch(r"[-+.,eE\d]+", cell)) for cell in row[3:11]]
-        if all(numbers) and len(row) >= len(_COLUMNS) and not any(row[len(_COLUMNS) :]):
-            return list(range(len(_COLUMNS))), itertools.chain([(line, row)], table)
-    if absent := [name for name in _COLUMNS if name.lower() not in header]:
-        raise UserError(f"{path} has no header with the columns {some(absent)}. Is it a ...-vrd.csv of Open Images?")
-    return [header.index(name.lower()) for name in _COLUMNS], table
+    else:
+        # A title fills few cells. Any fuller row is data, so that a faulty first row is named and not skipped.
+        data = list(itertools.dropwhile(lambda entry: sum(map(bool, entry[1])) < 4, start))
+        if any(len(row) >= len(_COLUMNS) and not any(row[len(_COLUMNS) :]) for _, row in data):
+            return list(range(len(_COLUMNS))), itertools.chain(data, table)
+    raise UserError(f"{path} has no header with the columns {some(absent)}. Is it a ...-vrd.csv of Open Images?")
 
 
 def _read_rows(path: Path, objects: dict[str, str], predicates: dict[str, str]) -> tuple[dict[str, list], int]:

@@ -80,7 +80,7 @@ def _choose(
     if new := [name for name in own if used[name] and name not in known]:
         remedy = "Convert into a new folder, the training split first"
         if not chosen_by_frequency:
-            remedy = "Add these at the end of its list, or convert into a new folder"
+            remedy = "Use the other splits' options, add these at the end of its list, or convert into a new folder"
         raise UserError(f"{file} lists other classes than {request.annotations}: it lacks {some(new)}. {remedy}.")
     return fixed
 
