@@ -1,0 +1,1 @@
+_BASE_: [../hlnet.yaml, ../base/gqa200.yaml]

@@ -1,0 +1,1 @@
+_BASE_: [../kwgnn.yaml, ../base/gqa200.yaml]
