@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     running.add_config(train)
     running.add_config(command("test", "Test MODEL.WEIGHT if it is given, else the run in OUTPUT_DIR."))
     scoring.add_evaluate(command("evaluate", "Score a predictions file from any model."))
+    scoring.add_inspect(command("inspect", "Show on one page where and why a run is wrong."))
     running.add_compare(command("compare", "Run several models over modes and seeds, and report them side by side."))
     running.add_predict(command("predict", "Draw and list the scene graphs of images."))
     converting.add_convert(command("convert", "Convert annotations to the JSON layout."))

@@ -14,6 +14,16 @@ def add_evaluate(parser: argparse.ArgumentParser) -> None:
     _add_truth_and_rules(parser)
 
 
+def add_inspect(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="a run's folder, or any predictions that evaluate takes"
+    )
+    parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="where to write inspect.html")
+    parser.add_argument("--top", type=int, choices=(20, 50, 100), default=50, help="the K of R@K; default: 50")
+    parser.add_argument("--examples", type=int, default=5, metavar="N", help="images in each group; default: 5")
+    _add_truth_and_rules(parser)
+
+
 def _add_truth_and_rules(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("truth and rules", "A run's folder supplies these.")
     group.add_argument("--dataset-root", type=Path, metavar="DIR", help="the JSON layout, or Visual Genome's folder")

@@ -31,7 +31,8 @@ _HOST_SUFFIXES = (".pytorch", ".pth", ".pt")
 @dataclass
 class Saved:
     path: Path
-    record: Record | None  # of the run that wrote them
+    folder: Path | None  # of the result that they belong to, if any
+    record: Record | None  # its metrics.json
     root: Path | None
     split: Split
     rules: Rules
@@ -130,7 +131,7 @@ def open_saved(given: Path, arguments: Namespace, read_split: Callable[[Path, st
         if record:
             split = _truth_of_run(split, record, f"the split {split_name} in {root}", folder)
         predictions = read_predictions(path, split.vocabulary)
-    return Saved(path, record, root, split, rules, arguments.order, labels, notes_of(record or {}), predictions)
+    return Saved(path, folder, record, root, split, rules, arguments.order, labels, notes_of(record or {}), predictions)
 
 
 def _result_folder(path: Path) -> Path | None:
@@ -167,7 +168,7 @@ def _root_of_run(folder: Path, record: Record) -> Path | None:
         root = record["source"]["root"]
     else:  # Version 0.1.0 wrote the config to the run's folder only, and some results to folders inside it.
         configs = [above / CONFIG_FILE for above in (folder, folder.absolute().parent)]
-        settings = next((yaml.safe_load(read_text(path)) for path in configs if path.is_file()), {})
+        settings: dict = next((yaml.safe_load(read_text(path)) for path in configs if path.is_file()), {})
         root = settings.get("DATASETS", {}).get("ROOT")
     if not root:
         return None

@@ -76,7 +76,7 @@ def _value(element: Any) -> Any:
         numbers = np.frombuffer(element.as_buffer(of_type="d"))
         if not isinstance(element[0], simdjson.Array):
             return numbers.reshape(len(element))
-        (columns,) = set(map(len, element))
+        (columns,) = set(map(len, element))  # type: ignore[arg-type]
         return numbers.reshape(len(element), columns)
     except (TypeError, ValueError, IndexError):
         return element.as_list()

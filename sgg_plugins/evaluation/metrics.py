@@ -37,7 +37,7 @@ class Summary:
     outcomes: dict[str, np.ndarray]  # for each true triplet, what a bootstrap over images needs
 
 
-class _Recalls:
+class Recalls:
     """The averages over a split's true triplets, for any vector that says which were hit."""
 
     def __init__(self, true: Triplets, num_predicates: int) -> None:
@@ -62,7 +62,7 @@ class _Recalls:
 def summarise(evaluator: Evaluator, facts: TrainingFacts | None = None) -> Summary:
     facts, split, rules, tally = facts or TrainingFacts(), evaluator.split, evaluator.rules, evaluator.tally()
     true = Triplets.true(Boxes(split.scenes), split.scenes)
-    recalls = _Recalls(true, len(split.vocabulary.predicates))
+    recalls = Recalls(true, len(split.vocabulary.predicates))
     zero_shot, anything = _zero_shot(true, facts), len(true.image) > 0
 
     metrics: Metrics = {}
@@ -146,7 +146,7 @@ def _open_images(tally: Tally, true: Triplets, num_predicates: int) -> Metrics:
     return metrics | {"wmAP_rel": rel, "wmAP_phr": phr, "score_wtd": 0.2 * recall + 0.4 * rel + 0.4 * phr}
 
 
-def _breakdowns(evaluator: Evaluator, true: Triplets, recalls: _Recalls, facts: TrainingFacts) -> dict[str, Any]:
+def _breakdowns(evaluator: Evaluator, true: Triplets, recalls: Recalls, facts: TrainingFacts) -> dict[str, Any]:
     names, first_hits = evaluator.split.vocabulary.predicates, evaluator.tally().first_hits
     hits = {k: first_hits["constrained"] < k for k in KS}
     by_class = {f"R@{k}": recalls.per_predicate(hits[k]) for k in KS}

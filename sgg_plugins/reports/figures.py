@@ -88,8 +88,8 @@ def chart(content: Mapping[str, Any]) -> Figure:
         axes.grid(False)
     for index, values in enumerate(lines.values()):
         handles += axes.plot(x, np.array(values, float), color=f"C{index}", marker="o" if len(x) <= 12 else "")
-    if bars and lines:
-        axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
+    if bars and lines and axes.dataLim.ymin >= 0:
+        axes.set_ylim(bottom=0)
     if handles:
         figure.legend(
             handles, [f" {name}" for name in (*bars, *lines)], loc="outside lower center", ncols=6, frameon=False

@@ -57,11 +57,15 @@ def tables(comparison: Comparison) -> list[Table]:
 
 def print_table(comparison: Comparison) -> None:
     for table in tables(comparison):
-        titles = [f"{column.group}\n{column.title}".strip() for column in table.columns]
-        print_rows(titles, [[cell.text for cell in line] for line in table.lines])
-        print(table.caption)
+        show(table)
     for warning in comparison.warnings:
         print(f"Warning: {warning}")
+
+
+def show(table: Table) -> None:
+    titles = [f"{column.group}\n{column.title}".strip() for column in table.columns]
+    print_rows(titles, [[cell.text for cell in line] for line in table.lines])
+    print(table.caption)
 
 
 def scores_table(comparison: Comparison) -> Table:

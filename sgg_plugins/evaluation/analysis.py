@@ -1,0 +1,58 @@
+"""The verdicts on a whole split, added up in the way that recall is."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from sgg_plugins.evaluation.evaluator import Rules
+from sgg_plugins.evaluation.matching import Boxes, Triplets
+from sgg_plugins.evaluation.metrics import Recalls
+from sgg_plugins.evaluation.verdicts import UNSCORED, Cause, Verdict, judge
+from sgg_plugins.structures import Prediction, Split
+
+
+class Analysis:
+    """`verdicts` are by the image's place in the split. An image without one had no prediction."""
+
+    def __init__(self, split: Split, rules: Rules, top: int, verdicts: Mapping[int, Verdict]) -> None:
+        self.split = split
+        self.rules = rules
+        self.top = top
+        self._classes = len(split.vocabulary.predicates)
+        self.verdicts = [
+            verdicts.get(place) or judge(scene, Prediction.empty(scene.name, self._classes), rules, top)
+            for place, scene in enumerate(split.scenes)
+        ]
+        self.true = Triplets.true(Boxes(split.scenes), split.scenes)
+        self.causes = np.concatenate([verdict.causes for verdict in self.verdicts])
+        self.guesses = np.concatenate([verdict.guesses for verdict in self.verdicts])
+        self._recalls = Recalls(self.true, self._classes)
+
+    def points(self) -> list[float]:
+        """For each `Cause`, its percent of the truth. They add up to 100, and the first is R@K."""
+        if self.rules.protocol == "oi":
+            return [100 * float((self.causes == cause).mean()) for cause in Cause]
+        return [self._recalls.per_image(self.causes == cause) or 0.0 for cause in Cause]
+
+    def points_by_predicate(self) -> np.ndarray:
+        """[predicates, causes]. In the Visual Genome protocol, the first column holds the terms of mR@K."""
+        return np.column_stack([self._recalls.per_predicate(self.causes == cause) for cause in Cause])
+
+    def hits_by_image(self) -> np.ndarray:
+        return np.bincount(self.true.image[self.causes == Cause.HIT], minlength=len(self.verdicts))
+
+    def confusion(self) -> np.ndarray:
+        """[true predicate, guessed predicate]: counts of the true triplets whose pair was scored, at any rank."""
+        scored = self.guesses != UNSCORED
+        cells = self.true.predicate[scored] * self._classes + self.guesses[scored]
+        return np.bincount(cells, minlength=self._classes**2).reshape(self._classes, self._classes)
+
+    def unscored(self) -> int:
+        """How many of those ranked too low have no scores."""
+        return int(((self.causes == Cause.RANKED_TOO_LOW) & (self.guesses == UNSCORED)).sum())
+
+    def also_true(self) -> int:
+        """How many wrong predicates are true of the same pair as well."""
+        pairs = (self.true.subject * len(self.true.objects.boxes) + self.true.object) * self._classes
+        wrong = self.causes == Cause.WRONG_PREDICATE
+        return int(np.isin((pairs + self.guesses)[wrong], pairs + self.true.predicate).sum())
