@@ -64,6 +64,7 @@ def _latex_table(table: Table, caption: str) -> str:
     lines = [
         r"\begin{table*}",
         r"\centering",
+        r"\setlength{\tabcolsep}{4pt}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
@@ -97,10 +98,12 @@ def _latex_text(text: str) -> str:
 
 
 def _latex_cell(cell: Cell, numeric: bool) -> str:
-    text = _latex_text(cell.text)
+    text = _latex_text(cell.value)
     if numeric:
         text = re.sub(r"-(?=\d)", "$-$", text)
-    return rf"\textbf{{{text}}}" if cell.best else text
+    if cell.best:
+        text = rf"\textbf{{{text}}}"
+    return rf"{text}$_{{\pm {cell.deviation}}}$" if cell.deviation else text
 
 
 def spreadsheet(comparison: Comparison) -> str:

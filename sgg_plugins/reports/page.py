@@ -22,7 +22,7 @@ def report_files(comparison: Comparison) -> dict[str, bytes]:
     sections: dict[str, list[dict]] = {}
     with figures.style():
         for mode in comparison.modes:
-            for plot in plots(comparison.rows_in(mode)):
+            for plot in plots(comparison.rows_in(mode), comparison.models):
                 shown = {"title": plot.title, "note": plot.note, "svg": figures.to_svg(plot.figure)}
                 path = _free_path(f"{mode} {plot.name}", files)
                 files[path] = figures.to_pdf(plot.figure)

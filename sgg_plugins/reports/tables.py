@@ -1,5 +1,6 @@
 """What a comparison's two tables say. formats.py and page.py set them in type."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +17,13 @@ Spread = tuple[float | None, float | None]  # mean and standard deviation
 
 @dataclass(frozen=True)
 class Cell:
-    text: str
+    value: str
     best: bool = False
+    deviation: str = ""
+
+    @property
+    def text(self) -> str:
+        return f"{self.value} ± {self.deviation}" if self.deviation else self.value
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,14 @@ def print_table(comparison: Comparison) -> None:
 
 
 def show(table: Table) -> None:
-    titles = [f"{column.group}\n{column.title}".strip() for column in table.columns]
-    print_rows(titles, [[cell.text for cell in line] for line in table.lines])
+    """In the terminal. If that is too narrow, the groups of columns go below each other."""
+    width = sum(3 + max(len(column.title), *(len(cell.text) for cell in column.cells)) for column in table.columns)
+    groups = [group for group, _ in table.groups if group]
+    too_wide = width > shutil.get_terminal_size((width, 0)).columns
+    for shown in [[group] for group in groups] if groups and too_wide else [groups]:
+        columns = [column for column in table.columns if column.group in ("", *shown)]
+        titles = [f"{column.group}\n{column.title}".strip() for column in columns]
+        print_rows(titles, zip(*([cell.text for cell in column.cells] for column in columns)))
     print(table.caption)
 
 
@@ -150,7 +162,7 @@ def _cells(spreads: Sequence[Spread], mark_best: bool) -> list[Cell]:
     cells = []
     for mean, deviation in spreads:
         text = number(mean, 1)
-        cells.append(Cell(text if deviation is None else f"{text} ± {deviation:.1f}", text == best))
+        cells.append(Cell(text, text == best, "" if deviation is None else number(deviation, 1)))
     return cells
 
 
