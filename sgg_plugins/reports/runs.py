@@ -149,7 +149,6 @@ def without_copies(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
 
 
 def into_rows(runs: Sequence[Run]) -> list[Row]:
-    """Rows that would have the same title in one mode are told apart by their first folder."""
     rows: list[Row] = []
     for run in runs:
         row = next((row for row in rows if all(map(run.can_be_averaged_with, row.runs))), None)
@@ -157,8 +156,21 @@ def into_rows(runs: Sequence[Run]) -> list[Row]:
             row.runs.append(run)
         else:
             rows.append(Row(run.label, [run]))
-    titles = Counter((row.title, row.mode) for row in rows)
-    for row in rows:
-        if titles[row.title, row.mode] > 1:
-            row.label += f" ({row.runs[0].folder})"
+    for title in {row.title for row in rows}:
+        _tell_apart([row for row in rows if row.title == title])
     return rows
+
+
+def _tell_apart(rows: Sequence[Row]) -> None:
+    """Adds a folder to the labels of rows that share their title and mode.
+
+    If each model has its modes in one folder, that one is named, so that they stay side by side.
+    """
+    modes = Counter(row.mode for row in rows)
+    if len(modes) == len(rows):
+        return
+    parents = {(row.runs[0].folder.parent, row.mode) for row in rows}
+    by_parent = len(modes) > 1 and len(parents) == len(rows)
+    for row in rows:
+        folder = row.runs[0].folder
+        row.label += f" ({folder.parent if by_parent else folder})"

@@ -98,6 +98,15 @@ def test_other_weights_of_one_seed_and_other_code_are_not_further_seeds():
     assert Comparison.of(runs).models == ["A (run0)", "A (run1)", "A (run2)"]
 
 
+def test_models_of_one_name_keep_their_modes_side_by_side():
+    runs = [
+        Run.read(write_result(f"{model}/{mode}", mode, noise, run={"settings_digest": model}), "A")
+        for noise, model in enumerate("ab")
+        for mode in ("predcls", "sgcls")
+    ]
+    assert Comparison.of(runs).models == ["A (a)", "A (b)"]
+
+
 def test_the_spreadsheet_keeps_its_columns():
     run = made("A", old=True)
     scores = [name + part for name in run.result["metrics"] for part in ("", " sd")]
