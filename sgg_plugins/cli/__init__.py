@@ -5,7 +5,6 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 
 from sgg_plugins import __version__
 from sgg_plugins.cli import converting, running, scoring

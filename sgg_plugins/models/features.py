@@ -8,18 +8,9 @@ from torch import Tensor, nn
 from sgg_plugins.models import boxes as box_ops
 from sgg_plugins.models.interface import Objects, Task
 from sgg_plugins.models.layers import Linear, in_chunks
+from sgg_plugins.settings.head import Extras
 
 MASK_SIZE = 14
-
-
-@dataclass(frozen=True)
-class Extras:
-    """Additions that neither paper has. The defaults switch them off."""
-
-    geometry: bool = False  # add an MLP on relative box geometry to B_ij
-    dropout: float = 0.0  # on node features, union features and before the predicate classifier
-    foreground_loss: float = 0.0  # weight of a cross-entropy among the foreground predicates of related pairs
-    late_frequency: float = 0.0  # the largest share that the training counts get in the tested probabilities
 
 
 class MaskEncoder(nn.Module):
@@ -57,12 +48,14 @@ class Features:
 class FeatureEncoder(nn.Module):
     """x_i from appearance, class distribution and box; x_ij once per distinct union box; B_ij from the two masks."""
 
-    def __init__(self, task: Task, width: int, mask_channels: int, extras: Extras) -> None:
+    def __init__(self, task: Task, width: int, mask_channels: int | None = None, extras: Extras | None = None) -> None:
+        """`mask_channels` and `extras` default to the run's, which `task` holds."""
         super().__init__()
+        extras = extras or task.extras
         self.word_vectors = nn.Parameter(task.word_vectors.clone())
         self.node = Linear(task.appearance_dim + task.word_vectors.shape[1] + box_ops.BOX_GEOMETRY_DIM, width)
         self.union = Linear(task.appearance_dim, width) if task.appearance_dim else None
-        self.masks = MaskEncoder(mask_channels, width)
+        self.masks = MaskEncoder(mask_channels or task.mask_channels, width)
         self.geometry = None
         if extras.geometry:
             self.geometry = nn.Sequential(Linear(box_ops.PAIR_GEOMETRY_DIM, width), nn.ReLU(), Linear(width, width))

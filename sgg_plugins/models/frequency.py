@@ -1,6 +1,6 @@
 """The frequency baseline (Zellers et al., CVPR 2018)."""
 
-from sgg_plugins.models.classify import FrequencyBias, given_logits
+from sgg_plugins.models.classify import given_logits, pair_labels
 from sgg_plugins.models.interface import Objects, Output, RelationModel, Targets, Task
 
 
@@ -11,8 +11,8 @@ class Frequency(RelationModel):
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.freq_bias = FrequencyBias(task, trainable=False)
+        self.table = task.class_counts.log_frequencies()
 
     def forward(self, objects: Objects, targets: Targets | None = None) -> Output:
         object_logits = given_logits(objects.class_probs)
-        return Output(object_logits, self.freq_bias(object_logits, objects, targets), {})
+        return Output(object_logits, self.table(*pair_labels(object_logits, objects, targets)))

@@ -1,12 +1,18 @@
 """Random inputs for the models, and narrow models to give them to."""
 
+from dataclasses import replace
+
 import torch
 
+from sgg_plugins.models.counts import ClassCounts
 from sgg_plugins.models.features import Extras
 from sgg_plugins.models.graph import Graph
-from sgg_plugins.models.hlnet.model import HLNet, HLNetSettings
+from sgg_plugins.models.hlnet.model import HLNet
+from sgg_plugins.models.hlnet.settings import ARTSettings, HLNetSettings, HMPSettings, RFPSettings
 from sgg_plugins.models.interface import Objects, Targets, Task
-from sgg_plugins.models.kwgnn.model import KWGNN, KWGNNSettings
+from sgg_plugins.models.kwgnn.model import KWGNN
+from sgg_plugins.models.kwgnn.settings import KWGNNSettings
+from sgg_plugins.models.losses import classification_losses, cross_entropy
 from sgg_plugins.models.pooling import FeaturePyramid
 from sgg_plugins.models.regions import RegionEncoder
 
@@ -14,28 +20,37 @@ K, C, CHANNELS, APPEARANCE, SCALES = 5, 4, 3, 6, (1 / 8, 1 / 16, 1 / 32)
 CPU = torch.device("cpu")
 
 
+def class_counts(dense):
+    dense = dense.clone()
+    dense[..., 0] += 1
+    keys = dense.flatten().nonzero()[:, 0]
+    return ClassCounts(len(dense), dense.shape[2], keys, dense.flatten()[keys])
+
+
 def task(pixels=True, labels_given=False):
-    return Task(
-        torch.randn(K, 3),
-        torch.randint(4, (K, K, C)),
-        torch.randn(K, K, C),
-        APPEARANCE * pixels,
-        CHANNELS * pixels,
-        labels_given,
+    names = tuple(f"o{i}" for i in range(K)), tuple(f"p{i}" for i in range(C))
+    vectors, counts = (torch.randn(K, 3), torch.randn(C, 3)), class_counts(torch.randint(4, (K, K, C)))
+    return Task(*names, *vectors, counts, APPEARANCE * pixels, CHANNELS * pixels, labels_given, mask_channels=2)
+
+
+def hlnet(on=None, art=True, rfp=True, hmp=True, layers=5, extras=None, **edges):
+    parts = ARTSettings(art, layers, ffn_dim=6), RFPSettings(rfp), HMPSettings(hmp, edge_dim=4, **edges)
+    return HLNet(replace(on or task(), extras=extras or Extras()), HLNetSettings(8, True, *parts))
+
+
+def kwgnn(on=None, extras=None, **settings):
+    return KWGNN(replace(on or task(), extras=extras or Extras()), KWGNNSettings(hidden_dim=12, top_k=5, **settings))
+
+
+def total_loss(output, targets):
+    return sum(
+        (
+            output.losses | classification_losses(cross_entropy, output.object_logits, output.pair_logits, targets)
+        ).values()
     )
 
 
-def hlnet(on=None, **settings):
-    return HLNet(
-        on or task(), HLNetSettings(**{"width": 8, "ffn_width": 6, "mask_channels": 2, "edge_width": 4} | settings)
-    )
-
-
-def kwgnn(on=None, **settings):
-    return KWGNN(on or task(), KWGNNSettings(**{"width": 12, "mask_channels": 2, "top_k": 5} | settings))
-
-
-EXTRAS = Extras(geometry=True, foreground_loss=0.5, late_frequency=0.25)
+EXTRAS = Extras(geometry=True)
 VARIANTS = {
     **{
         f"hlnet-art{art}-rfp{rfp}-hmp{hmp}": lambda on=None, a=art, r=rfp, h=hmp: hlnet(on, art=a, rfp=r, hmp=h)

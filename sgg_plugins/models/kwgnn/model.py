@@ -1,55 +1,36 @@
 """KWGNN put together (Eq. 10 and 11)."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal
-
 from torch import nn
 
-from sgg_plugins.models.classify import FrequencyBias, LateFrequency, ObjectClassifier
-from sgg_plugins.models.features import Extras, FeatureEncoder
+from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier
+from sgg_plugins.models.features import FeatureEncoder
 from sgg_plugins.models.interface import Objects, Output, RelationModel, Targets, Task
 from sgg_plugins.models.kwgnn.attention import AttentionBank
 from sgg_plugins.models.kwgnn.incidence import Incidence
 from sgg_plugins.models.kwgnn.scorers import GraphRCNNScorer, PairScorer, RelMNScorer, VCTreeScorer
+from sgg_plugins.models.kwgnn.settings import KWGNNSettings
 from sgg_plugins.models.kwgnn.wavelets import PolynomialBank, kumaraswamy, low_pass, pagerank
 from sgg_plugins.models.layers import Linear, widen
-from sgg_plugins.models.losses import classification_losses, focal_loss
-
-
-@dataclass(frozen=True)
-class KWGNNSettings:
-    """The defaults are the paper's."""
-
-    width: int = 1024
-    mask_channels: int = 32
-    num_filters: int = 3  # C
-    filter: Literal["kumaraswamy", "gnn", "gat", "gpr"] = "kumaraswamy"
-    graph: Literal["vctree", "graph_rcnn", "relmn"] = "vctree"
-    top_k: int = 128
-    focal_alpha: float = 0.1
-    focal_gamma: float = 2.0
-    frequency_bias: bool = False
-    extras: Extras = Extras()
 
 
 class KWGNN(RelationModel):
     def __init__(self, task: Task, settings: KWGNNSettings) -> None:
         super().__init__()
         self.settings = s = settings
-        self.features = FeatureEncoder(task, s.width, s.mask_channels, s.extras)
-        self.roles = Linear(s.width, 2 * s.width, bias=False)  # The graph is undirected, so direction is a feature.
+        self.features = FeatureEncoder(task, s.hidden_dim)
+        self.roles = Linear(
+            s.hidden_dim, 2 * s.hidden_dim, bias=False
+        )  # The graph is undirected, so direction is a feature.
         self.scorer = _scorer(task, s)
-        self.phi1 = _layers(s.width, 3)
+        self.phi1 = _layers(s.hidden_dim, 3)
         self.bank = _bank(s)  # includes the first linear layer of φ₂
-        self.phi2 = nn.Sequential(nn.ReLU(), *_layers(s.width, 2))
-        self.object_classifier = ObjectClassifier(task, s.width)
-        self.pair_classifier = nn.Sequential(nn.Dropout(s.extras.dropout), Linear(s.width, task.num_predicates))
-        self.freq_bias = FrequencyBias(task) if s.frequency_bias else None
-        self.late_frequency = LateFrequency(task, s.extras.late_frequency) if s.extras.late_frequency else None
+        self.phi2 = nn.Sequential(nn.ReLU(), *_layers(s.hidden_dim, 2))
+        self.object_classifier = ObjectClassifier(task, s.hidden_dim)
+        self.pair_classifier = nn.Sequential(nn.Dropout(task.extras.dropout), Linear(s.hidden_dim, task.num_predicates))
+        self.freq_bias = FrequencyBias(task) if s.frequency_bias and task.use_bias else None
 
     def forward(self, objects: Objects, targets: Targets | None = None) -> Output:
-        graph, s, losses = objects.graph, self.settings, {}
+        graph, losses = objects.graph, {}
         features = self.features(objects)
         subject, object_ = graph.ends(*self.roles(features.nodes).chunk(2, 1))
         pairs = features.pairs + subject + object_
@@ -64,11 +45,7 @@ class KWGNN(RelationModel):
             pair_logits = pair_logits + self.freq_bias(object_logits, objects, targets)
 
         if targets is not None:
-            criterion = partial(focal_loss, alpha=s.focal_alpha, gamma=s.focal_gamma)
-            losses = classification_losses(criterion, object_logits, pair_logits, targets, s.extras.foreground_loss)
             losses["loss_pair_score"] = self.scorer.loss(relatedness, graph, targets)
-        elif self.late_frequency is not None:
-            pair_logits = self.late_frequency(pair_logits, object_logits, objects)
         return Output(object_logits, pair_logits, losses)
 
 
@@ -84,13 +61,13 @@ def _layers(width: int, count: int) -> nn.Sequential:
 
 def _bank(s: KWGNNSettings) -> nn.Module:
     if s.filter == "gat":
-        return AttentionBank(s.width, s.num_filters)
+        return AttentionBank(s.hidden_dim, s.num_filters)
     if s.filter == "gpr":
-        return PolynomialBank(s.width, pagerank(s.num_filters), trainable=True)
-    return PolynomialBank(s.width, {"kumaraswamy": kumaraswamy, "gnn": low_pass}[s.filter](s.num_filters))
+        return PolynomialBank(s.hidden_dim, pagerank(s.num_filters), trainable=True)
+    return PolynomialBank(s.hidden_dim, {"kumaraswamy": kumaraswamy, "gnn": low_pass}[s.filter](s.num_filters))
 
 
 def _scorer(task: Task, s: KWGNNSettings) -> PairScorer:
     if s.graph == "graph_rcnn":
         return GraphRCNNScorer(task.num_objects, s.top_k)
-    return {"vctree": VCTreeScorer, "relmn": RelMNScorer}[s.graph](s.width)
+    return {"vctree": VCTreeScorer, "relmn": RelMNScorer}[s.graph](s.hidden_dim)

@@ -1,0 +1,15 @@
+"""The keys under MODEL.ROI_RELATION_HEAD.KWGNN. The defaults are the paper's."""
+
+from dataclasses import dataclass
+
+from sgg_plugins.settings import setting
+
+
+@dataclass(frozen=True)
+class KWGNNSettings:
+    hidden_dim: int = setting(1024, "width of every node's features", low=1)
+    num_filters: int = setting(3, "the paper's C", low=1, high=8)
+    filter: str = setting("kumaraswamy", "Table 4's filters", choices=("kumaraswamy", "gnn", "gat", "gpr"))
+    graph: str = setting("vctree", "Table 4's graphs", choices=("vctree", "graph_rcnn", "relmn"))
+    top_k: int = setting(128, "pairs that keep their edges", low=1, read_if=lambda s: s.graph == "graph_rcnn")
+    frequency_bias: bool = setting(False, "add HL-Net's frequency table")

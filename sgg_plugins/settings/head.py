@@ -1,0 +1,92 @@
+"""The keys under MODEL.ROI_RELATION_HEAD that belong to no single predictor."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sgg_plugins.settings.declaring import Role, section, setting
+
+HEAD = "MODEL.ROI_RELATION_HEAD"
+TRAINING = Role.TRAINING
+
+
+def in_sgdet(config: Any) -> bool:
+    return bool(config.mode == "sgdet")
+
+
+def _ours(config: Any) -> bool:
+    return not config.predictor_is_hosts
+
+
+def _focal(config: Any) -> bool:
+    return bool(config.head.loss.type == "focal")
+
+
+@dataclass(frozen=True)
+class Extras:
+    """Additions that neither paper has. The defaults switch them off."""
+
+    geometry: bool = setting(False, "add an MLP on relative box geometry to B_ij", read_if=_ours)
+    dropout: float = setting(
+        0.0, "on features and before the predicate classifier", TRAINING, low=0, high=1, read_if=_ours
+    )
+    foreground_loss: float = setting(0.0, "weight of a cross-entropy among related pairs' predicates", TRAINING, low=0)
+    late_frequency: float = setting(
+        0.0, "largest share of the counts in tested probabilities", Role.TEST, low=0, high=1
+    )
+
+
+@dataclass(frozen=True)
+class LossSettings:
+    type: str = setting("cross_entropy", "or focal, or a plugin's loss", TRAINING)
+    focal_alpha: float = setting(0.1, "α of KWGNN's Eq. 11", TRAINING, low=0, read_if=_focal)
+    focal_gamma: float = setting(2.0, "γ of KWGNN's Eq. 11", TRAINING, low=0, read_if=_focal)
+
+
+@dataclass(frozen=True)
+class Rebalancing:
+    """Ways to train that favour rare predicates. f is a predicate's share of the training triplets."""
+
+    class_weights: float = setting(
+        0.0, "weight a related pair's loss by f to minus this power", TRAINING, low=0, label="class weights {:g}".format
+    )
+    class_alpha: float = setting(
+        0.0, "the same, as a per-class α of the focal loss", TRAINING, low=0, label="per-class focal α {:g}".format
+    )
+    balanced_softmax: float = setting(
+        0.0, "add this times log f to the logits in training", TRAINING, low=0, label="balanced softmax {:g}".format
+    )
+    repeat_factor: float = setting(
+        0.0, "BGNN's t: repeat an image sqrt(t / f) times", TRAINING, low=0, label="bi-level resampling {:g}".format
+    )
+    drop_rate: float = setting(
+        0.9,
+        "BGNN's γ: how readily a repeated image's frequent predicates are left out",
+        TRAINING,
+        low=0,
+        read_if=lambda config: config.head.rebalance.repeat_factor > 0,
+    )
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    predictor: str = setting("HLNetPredictor", "a name in our registry or the host's")
+    use_gt_box: bool = setting(True, "off: SGDet", Role.BOTH)
+    use_gt_object_label: bool = setting(True, "off: SGCls or SGDet", Role.BOTH)
+    refine_labels: bool = setting(True, "off: report the detector's labels and scores", Role.BOTH, read_if=in_sgdet)
+
+    word_vectors: str = setting("glove", "where class embeddings start", TRAINING, choices=("glove", "learned"))
+    embed_dim: int = setting(200, "width of the word vectors", low=1)
+    mask_channels: int = setting(32, "first convolution of B_ij; the second has twice as many", low=1, read_if=_ours)
+    pooling_all_levels: bool = setting(True, "pool union boxes from every FPN level", read_if=lambda c: c.host_backbone)
+    predict_use_bias: bool = setting(True, "off: no predictor adds a trained frequency table")
+    extras: Extras = section(Extras)
+
+    batch_size_per_image: int = setting(1024, "pairs of an image in the loss", TRAINING, low=1)
+    positive_fraction: float = setting(0.25, "largest share of related pairs among them", TRAINING, low=0, high=1)
+    num_sample_per_gt_rel: int = setting(4, "detected pairs for one true relation", TRAINING, low=1, read_if=in_sgdet)
+    require_box_overlap: bool = setting(False, "train on overlapping detections only", TRAINING, read_if=in_sgdet)
+    add_gtbox_to_proposal_in_train: bool = setting(True, "add the true boxes in training", TRAINING, read_if=in_sgdet)
+
+    loss: LossSettings = section(LossSettings)
+    label_smoothing_loss: bool = setting(False, "smooth the labels by 0.01, as the host does", TRAINING)
+    rebalance: Rebalancing = section(Rebalancing)
