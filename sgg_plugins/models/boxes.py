@@ -14,6 +14,10 @@ def sides(boxes: Tensor) -> Tensor:
     return boxes[..., 2:] - boxes[..., :2] + 1
 
 
+def area(boxes: Tensor) -> Tensor:
+    return sides(boxes).prod(-1)
+
+
 def union(a: Tensor, b: Tensor) -> Tensor:
     """The smallest box around both."""
     return torch.cat([torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])], -1)
@@ -25,7 +29,7 @@ def _shared_sides(a: Tensor, b: Tensor) -> Tensor:
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
     common = _shared_sides(a, b).prod(-1)
-    return common / (sides(a).prod(-1) + sides(b).prod(-1) - common)
+    return common / (area(a) + area(b) - common)
 
 
 def distinct_unions(boxes: Tensor, graph: Graph, *members: Tensor) -> tuple[Tensor, Tensor, Tensor]:

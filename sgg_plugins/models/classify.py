@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sgg_plugins.models.interface import Objects, Targets, Task, best_foreground
-from sgg_plugins.models.layers import Linear, widen
+from sgg_plugins.models.layers import widen
 
 
 def given_logits(class_probs: Tensor) -> Tensor:
@@ -17,7 +17,7 @@ class ObjectClassifier(nn.Module):
 
     def __init__(self, task: Task, width: int) -> None:
         super().__init__()
-        self.linear = None if task.labels_given else Linear(width, task.num_objects)
+        self.linear = None if task.labels_given else nn.Linear(width, task.num_objects)
 
     def forward(self, nodes: Tensor, objects: Objects) -> Tensor:
         return given_logits(objects.class_probs) if self.linear is None else widen(self.linear(nodes))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sgg_plugins.models import boxes as box_ops
 from sgg_plugins.models.interface import Objects, Task
-from sgg_plugins.models.layers import Linear, in_chunks
+from sgg_plugins.models.layers import in_chunks
 from sgg_plugins.settings.head import Extras
 
 MASK_SIZE = 14
@@ -24,9 +24,9 @@ class MaskEncoder(nn.Module):
             nn.Conv2d(channels, 2 * channels, 3, stride=2, padding=1),
             nn.ReLU(inplace=True),
             nn.Flatten(),
-            Linear(2 * channels * 4 * 4, width),
+            nn.Linear(2 * channels * 4 * 4, width),
             nn.ReLU(inplace=True),
-            Linear(width, width),
+            nn.Linear(width, width),
         )
         for layer in self.layers[:-1]:
             if isinstance(layer, nn.Conv2d | nn.Linear):
@@ -53,12 +53,14 @@ class FeatureEncoder(nn.Module):
         super().__init__()
         extras = extras or task.extras
         self.word_vectors = nn.Parameter(task.word_vectors.clone())
-        self.node = Linear(task.appearance_dim + task.word_vectors.shape[1] + box_ops.BOX_GEOMETRY_DIM, width)
-        self.union = Linear(task.appearance_dim, width) if task.appearance_dim else None
+        self.node = nn.Linear(task.appearance_dim + task.word_vectors.shape[1] + box_ops.BOX_GEOMETRY_DIM, width)
+        self.union = nn.Linear(task.appearance_dim, width) if task.appearance_dim else None
         self.masks = MaskEncoder(mask_channels or task.mask_channels, width)
         self.geometry = None
         if extras.geometry:
-            self.geometry = nn.Sequential(Linear(box_ops.PAIR_GEOMETRY_DIM, width), nn.ReLU(), Linear(width, width))
+            self.geometry = nn.Sequential(
+                nn.Linear(box_ops.PAIR_GEOMETRY_DIM, width), nn.ReLU(), nn.Linear(width, width)
+            )
         self.dropout = nn.Dropout(extras.dropout)
 
     def forward(self, objects: Objects) -> Features:

@@ -1,82 +1,110 @@
-"""RoIAlign over a feature pyramid, as one weighted look-up."""
+"""RoIAlign over a feature pyramid."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from sgg_plugins.models.boxes import sides
+from sgg_plugins.models import cpu_routes
+from sgg_plugins.models.boxes import area
 from sgg_plugins.models.layers import widen
+
+_FAR_OUTSIDE = -1e6  # A box at this coordinate pools zeros.
 
 
 @dataclass(frozen=True)
 class FeaturePyramid:
-    """Every feature vector of every level of every image, as the rows of one table.
+    """The feature maps of a batch's images, which may differ in size.
 
-    A pooled bin is a weighted sum of rows, which `embedding_bag` computes on all cores. The values are those of
-    torchvision's `roi_align` with `aligned=False`, to rounding. Images may differ in size.
+    Pooled values are those of torchvision's `roi_align` with `aligned=False`, as the host's detector expects.
     """
 
-    table: Tensor  # [cells, channels]
-    layout: Tensor  # [B, levels, 3]: first row, height, width
-    scales: tuple[float, ...]
+    maps: "StackedMaps | cpu_routes.LookUpTable"
 
     @classmethod
     def from_maps(cls, maps: Sequence[Sequence[Tensor]], scales: Sequence[float]) -> "FeaturePyramid":
         """`maps[image][level]` is [channels, height, width]. Levels beyond `scales` are left out."""
-        flat = [level for image in maps for level in image[: len(scales)]]
-        vectors = [level.flatten(1).T for level in flat]
-        table, row = widen(flat[0].new_empty(0)).new_empty(sum(map(len, vectors)), len(flat[0])), 0
-        for part in vectors:  # Several times as fast as torch.cat on transposed parts.
-            table[row : row + len(part)] = part
-            row += len(part)
-        shapes = torch.tensor([level.shape[1:] for level in flat], device=table.device)
-        cells = shapes.prod(1, keepdim=True)
-        layout = torch.cat([cells.cumsum(0) - cells, shapes], 1)
-        return cls(table, layout.view(len(maps), len(scales), 3), tuple(scales))
+        maps = [levels[: len(scales)] for levels in maps]
+        if cpu_routes.applies_to(maps[0][0]):
+            return cls(cpu_routes.LookUpTable.of(maps, tuple(scales)))
+        return cls(StackedMaps.of(maps, tuple(scales)))
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        return self.maps.scales
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "FeaturePyramid":
-        """Apply a function to each feature vector, such as a reduction of its channels."""
-        return replace(self, table=widen(function(self.table)))
+        """Apply a function from [cells, channels] to [cells, new channels], such as a linear layer, to every map."""
+        return FeaturePyramid(self.maps.map(function))
 
     def pool(self, boxes: Tensor, image: Tensor, size: int, samples: int, all_levels: bool = False) -> Tensor:
-        """[R, channels, size, size] from each box's own FPN level, or with all levels' channels side by side."""
-        if all_levels:
-            levels = torch.arange(len(self.scales), device=boxes.device).expand(len(boxes), -1)
-        else:
-            levels = self._own_level(boxes)[:, None]
-        first, height, width = self.layout[image[:, None], levels].unbind(-1)  # [R, L]
-        scaled = boxes[:, None] * boxes.new_tensor(self.scales)[levels][..., None]
-        x, weight_x = _taps(scaled[..., 0], scaled[..., 2], width, size, samples)
-        y, weight_y = _taps(scaled[..., 1], scaled[..., 3], height, size, samples)
-        y = first[:, None, :, None] + y * width[:, None, :, None]
-        # [R, bin row, bin column, L, row tap, column tap]
-        index = y[:, :, None, :, :, None] + x[:, None, :, :, None, :]
-        weight = weight_y[:, :, None, :, :, None] * weight_x[:, None, :, :, None, :]
-        taps = (2 * samples) ** 2
-        pooled = F.embedding_bag(
-            index.reshape(-1, taps), self.table, per_sample_weights=weight.reshape(-1, taps).to(self.table), mode="sum"
-        )
-        return pooled.view(len(boxes), size, size, levels.shape[1] * self.table.shape[1]).permute(0, 3, 1, 2)
+        """Boxes [R, 4] of images [R] give [R, channels, size, size], each from its own FPN level.
+
+        With `all_levels`, the channels of all levels lie side by side instead.
+        """
+        # A NaN would become a wild index, which crashes the process.
+        boxes = boxes.nan_to_num(_FAR_OUTSIDE, _FAR_OUTSIDE, _FAR_OUTSIDE)
+        level = None if all_levels or len(self.scales) == 1 else self._own_level(boxes)
+        return self.maps.pool(boxes, image, level, size, samples)
 
     def _own_level(self, boxes: Tensor) -> Tensor:
-        """Eq. 1 of the FPN paper."""
+        """Eq. 1 of the FPN paper, floor(4 + log2(sqrt(area) / 224)), counted from the finest level that there is."""
         finest = -round(math.log2(self.scales[0]))
-        level = (4 + torch.log2(sides(boxes).prod(1).sqrt() / 224 + 1e-6)).floor()
+        level = (4 + torch.log2(area(boxes).sqrt() / 224 + 1e-6)).floor()
         return (level.long() - finest).clamp(0, len(self.scales) - 1)
 
 
-def _taps(start: Tensor, stop: Tensor, extent: Tensor, size: int, samples: int) -> tuple[Tensor, Tensor]:
-    """Cells and bilinear weights along one axis, both [R, size, L, 2 × samples]."""
-    steps = torch.arange(size * samples, device=start.device, dtype=start.dtype).view(size, 1, samples) + 0.5
-    start, stop, extent = (x[:, None, :, None] for x in (start, stop, extent))
-    at = start + steps * ((stop - start).clamp(min=1) / (size * samples))
-    inside = (at >= -1) & (at <= extent)
-    at = at.nan_to_num().clamp(min=0).minimum(extent - 1)  # A NaN box must not become a wild index.
-    low = at.long()
-    above = at - low
-    cells = torch.cat([low, (low + 1).minimum(extent - 1)], -1)
-    return cells, torch.cat([(1 - above) * inside, above * inside], -1) / samples
+@dataclass(frozen=True)
+class StackedMaps:
+    """The plain route. Images of one size form a stack, and `roi_align` is called for each level of each stack."""
+
+    stacks: list[list[Tensor]]  # [stack][level]: [images, channels, height, width]
+    place: Tensor  # [B, 2]: each image's stack, and its position there
+    scales: tuple[float, ...]
+
+    @classmethod
+    def of(cls, maps: Sequence[Sequence[Tensor]], scales: tuple[float, ...]) -> "StackedMaps":
+        by_shape: dict[tuple[torch.Size, ...], list[Sequence[Tensor]]] = {}
+        place = []
+        for levels in maps:
+            shape = tuple(level.shape for level in levels)
+            images = by_shape.setdefault(shape, [])
+            place.append([list(by_shape).index(shape), len(images)])
+            images.append(levels)
+        stacks = [[widen(torch.stack(level)).contiguous() for level in zip(*images)] for images in by_shape.values()]
+        return cls(stacks, torch.tensor(place).to(maps[0][0].device, non_blocking=True), scales)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "StackedMaps":
+        def mapped(level: Tensor) -> Tensor:
+            images, _, height, width = level.shape
+            vectors = function(level.movedim(1, -1).flatten(0, 2))
+            return widen(vectors).unflatten(0, (images, height, width)).movedim(-1, 1).contiguous()
+
+        return replace(self, stacks=[[mapped(level) for level in stack] for stack in self.stacks])
+
+    def pool(self, boxes: Tensor, image: Tensor, level: Tensor | None, size: int, samples: int) -> Tensor:
+        """Each box from its `level` [R], or from all levels if that is None."""
+        from torchvision.ops import roi_align  # Slow to import.
+
+        def from_levels(levels: Sequence[tuple[Tensor, float]], rois: Tensor) -> Tensor:
+            pooled = [roi_align(maps, rois, size, scale, samples) for maps, scale in levels]
+            return pooled[0] if len(pooled) == 1 else torch.cat(pooled, 1)
+
+        stack, position = self.place[image].unbind(1)
+        rois = torch.cat([position[:, None], boxes], 1).to(self.stacks[0][0].dtype)
+        # A source is a list of maps with their scales. Each box is pooled from one source.
+        sources = [list(zip(levels, self.scales)) for levels in self.stacks]
+        source = stack
+        if level is not None:
+            sources = [[one] for levels in sources for one in levels]
+            source = stack * len(self.scales) + level
+        if len(sources) == 1:
+            return from_levels(sources[0], rois)
+
+        order = source.argsort()
+        counts = (source[:, None] == torch.arange(len(sources), device=source.device)).sum(0)
+        parts = rois[order].split(counts.tolist())
+        pooled = torch.cat([from_levels(levels, part) for levels, part in zip(sources, parts)])
+        return pooled.index_select(0, order.argsort())

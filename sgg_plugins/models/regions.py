@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg_plugins.models.interface import Pixels
-from sgg_plugins.models.layers import Linear, in_chunks
+from sgg_plugins.models.layers import in_chunks
 from sgg_plugins.models.pooling import FeaturePyramid
 
 
@@ -23,7 +23,7 @@ class RegionEncoder(nn.Module):
         super().__init__()
         self.resolution, self.samples = resolution, samples
         self.merge_levels = nn.Conv2d(channels * levels, channels, 3, padding=1) if levels > 1 else None
-        fc6, fc7 = Linear(channels * resolution**2, width), Linear(width, width)
+        fc6, fc7 = nn.Linear(channels * resolution**2, width), nn.Linear(width, width)
         self.feature_extractor = nn.Sequential(OrderedDict(fc6=fc6, relu6=nn.ReLU(), fc7=fc7, relu7=nn.ReLU()))
         for layer in (self.merge_levels, fc6, fc7):
             if layer is not None and layer.bias is not None:

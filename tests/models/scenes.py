@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 
 from sgg_plugins.models.counts import ClassCounts
-from sgg_plugins.models.features import Extras
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.models.hlnet.model import HLNet
 from sgg_plugins.models.hlnet.settings import ARTSettings, HLNetSettings, HMPSettings, RFPSettings
@@ -15,6 +14,7 @@ from sgg_plugins.models.kwgnn.settings import KWGNNSettings
 from sgg_plugins.models.losses import classification_losses, cross_entropy
 from sgg_plugins.models.pooling import FeaturePyramid
 from sgg_plugins.models.regions import RegionEncoder
+from sgg_plugins.settings.head import Extras
 
 K, C, CHANNELS, APPEARANCE, SCALES = 5, 4, 3, 6, (1 / 8, 1 / 16, 1 / 32)
 CPU = torch.device("cpu")
@@ -43,11 +43,8 @@ def kwgnn(on=None, extras=None, **settings):
 
 
 def total_loss(output, targets):
-    return sum(
-        (
-            output.losses | classification_losses(cross_entropy, output.object_logits, output.pair_logits, targets)
-        ).values()
-    )
+    main = classification_losses(cross_entropy, output.object_logits, output.pair_logits, targets)
+    return sum((output.losses | main).values())
 
 
 EXTRAS = Extras(geometry=True)

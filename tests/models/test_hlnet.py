@@ -40,7 +40,7 @@ def literal(model, batch, targets):
     edge = {pair: unions[pair] + spatial[pair] for pair in pairs}
 
     sign = dict.fromkeys(pairs, 1)
-    if s.hmp:  # Eq. 11
+    if s.hmp.enabled:  # Eq. 11
         module = model.node_signs
         weight = torch.cat([module.pair.weight, *module.classes.weight.chunk(2)], 1)
         for i, j in pairs:
@@ -48,7 +48,7 @@ def literal(model, batch, targets):
                 0
             ].tanh()
 
-    outputs = []
+    outputs = [x]
     for layer in model.art.layers:
         c = {
             (i, j): layer.coefficient(layer.receiver(x[i]) * layer.sender(x[j]) * edge[i, j])[0] for i, j in pairs
@@ -61,11 +61,13 @@ def literal(model, batch, targets):
                 sign[i, j] * a * layer.message(layer.norm(x[j])).relu() for j, a in zip(others, alpha)
             )  # Eq. 2, 12
             z = x[i] + heard
-            new.append(z + layer.ffn(z) if s.art else z)  # Eq. 3
+            new.append(z + layer.ffn(z) if s.art.enabled else z)  # Eq. 3
         x = new
         outputs.append(x)
-    if s.art:  # Eq. 4
-        x = [sum(gamma * output[i] for gamma, output in zip(model.art.gamma, outputs)) for i in range(count)]
+    if s.art.enabled:  # Eq. 4
+        x = [
+            sum(gamma * output[i] for gamma, output in zip(model.art.gamma, outputs, strict=True)) for i in range(count)
+        ]
     x = [model.art.norm(node) for node in x]
     object_logits = torch.stack([model.object_classifier.linear(node) for node in x])
 
@@ -80,17 +82,17 @@ def literal(model, batch, targets):
         neighbours[i, j] = []
         for k in set(range(count)) - {i, j}:
             q = [1, 1]
-            if s.hmp and s.rfp:
+            if s.hmp.enabled and s.rfp.enabled:
                 q[0] = literal_edge_sign(model.edge_signs, 0, batch, x[i], unions[k, j], i, k, j)
                 q[1] = literal_edge_sign(model.edge_signs, 1, batch, x[j], unions[i, k], j, i, k)
             neighbours[i, j] += [((i, k), c[j, k], q[0]), ((k, j), c[i, k], q[1])]
     p = start
-    for _ in range(s.steps * s.rfp):  # Eq. 8, 9, 14
+    for _ in range(s.rfp.num_steps * s.rfp.enabled):  # Eq. 8, 9, 14
         new = {}
         for pair, around in neighbours.items():
             total = sum(coefficient.exp() for _, coefficient, _ in around)
             heard = sum(q * coefficient.exp() / total * p[other] for other, coefficient, q in around)
-            new[pair] = s.beta * (p[pair] + heard) + (1 - s.beta) * start[pair]
+            new[pair] = s.rfp.beta * (p[pair] + heard) + (1 - s.rfp.beta) * start[pair]
         p = new
 
     labels = object_logits[:, 1:].argmax(1) + 1  # Eq. 16
@@ -114,7 +116,7 @@ def test_each_row_of_table_5_equals_the_literal_equations(art, rfp, signs):
     assert_close(fast.pair_logits, slow.pair_logits, rtol=1e-10, atol=1e-10)
 
 
-def test_the_four_losses_use_only_what_is_labelled():
+def test_the_sign_losses_use_only_what_is_labelled():
     model, batch = scenes.hlnet(), scenes.objects([scenes.image(5)], scenes.encoder())
     targets = scenes.targets(batch.graph, share=0.7)
     targets.labels[:] = torch.tensor([1, 0, 1, 2, 3])
@@ -122,8 +124,6 @@ def test_the_four_losses_use_only_what_is_labelled():
     known = {pairs[row]: predicate for row, predicate in zip(targets.pairs, targets.predicates)}
     assert len(known) < len(pairs)
     expected = {
-        "loss_refine_obj": -slow.object_logits.log_softmax(1)[range(5), labels].mean(),
-        "loss_rel": -slow.pair_logits.log_softmax(1)[targets.pairs, targets.predicates].mean(),
         "loss_node_sign": sign_loss(
             (slow.sign[i, j], labels[i] == labels[j]) for i, j in pairs if labels[i] and labels[j]
         ),
@@ -134,11 +134,23 @@ def test_the_four_losses_use_only_what_is_labelled():
             if other in known
         ),
     }
-    assert_close(model(batch, targets).losses, expected)
+    output = model(batch, targets)
+    assert_close(output.losses, expected)
+    assert_close(output.pair_logits, slow.pair_logits)
 
 
 def test_layer_weights_start_as_a_high_pass_filter():
-    assert_close(high_pass_weights(5, 0.5), torch.tensor([16.0, -8, 4, -2, 1]) / 31)
+    assert_close(high_pass_weights(5, 0.5), torch.tensor([32.0, -16, 8, -4, 2, -1]) / 63)
+
+
+def test_a_first_layer_weight_of_zero_leaves_the_input_out():
+    """That is how checkpoints with U weights are loaded."""
+    art, graph = scenes.hlnet(layers=2).art, Graph([3], scenes.CPU)
+    x, pairs = torch.randn(3, 8), torch.randn(6, 8)
+    art.gamma.data = torch.tensor([0.0, 0.7, -0.3])
+    first = art.layers[0](x, pairs, graph)[0]
+    second = art.layers[1](first, pairs, graph)[0]
+    assert_close(art(x, pairs, graph)[0], art.norm(0.7 * first - 0.3 * second))
 
 
 def test_propagation_on_three_nodes_by_hand():
@@ -167,8 +179,8 @@ def test_chunks_and_recomputation_change_neither_losses_nor_gradients(monkeypatc
     targets = scenes.targets(scenes.objects(images, None).graph)
 
     def gradients():
-        losses = model(scenes.objects(images, regions), targets).losses
-        return losses, torch.autograd.grad(sum(losses.values()), [*model.parameters(), *regions.parameters()])
+        loss = scenes.total_loss(model(scenes.objects(images, regions), targets), targets)
+        return loss, torch.autograd.grad(loss, [*model.parameters(), *regions.parameters()])
 
     whole = gradients()
     monkeypatch.setattr(

@@ -12,7 +12,6 @@ from sgg_plugins.models.kwgnn.incidence import Incidence
 from sgg_plugins.models.kwgnn.scorers import GraphRCNNScorer, VCTreeScorer
 from sgg_plugins.models.kwgnn.spectrum import spectral_energy
 from sgg_plugins.models.kwgnn.wavelets import PolynomialBank, kumaraswamy, low_pass, pagerank
-from sgg_plugins.models.losses import focal_loss
 from tests.models import scenes
 from tests.models.scenes import ordered_pairs
 
@@ -89,7 +88,7 @@ def test_spectral_energy_equals_an_eigendecomposition(incidence):
     assert_close(spectral_energy(x[:N], x[N:], incidence, 21)[0], energy / energy.sum())
 
 
-def test_the_whole_model_equals_eq_10_and_11():
+def test_the_whole_model_equals_eq_10():
     model, batch = scenes.kwgnn(), scenes.objects([scenes.image(4)], scenes.encoder())
     targets, pairs = scenes.targets(batch.graph), ordered_pairs(4)
     nodes, unions, spatial = scenes.literal_features(model.features, batch)
@@ -106,17 +105,21 @@ def test_the_whole_model_equals_eq_10_and_11():
 
     output = model(batch, targets)
     assert_close((output.object_logits, output.pair_logits), (object_logits, pair_logits))
-    for name, p in {
-        "loss_refine_obj": object_logits.softmax(1)[range(4), targets.labels],
-        "loss_rel": pair_logits.softmax(1)[targets.pairs, targets.predicates],
-    }.items():
-        assert_close(output.losses[name], (-0.1 * (1 - p) ** 2 * p.log()).mean())
 
 
 def test_the_pair_score_learns_from_its_own_loss_alone():
     model, batch = scenes.kwgnn(), scenes.objects([scenes.image(4)], scenes.encoder())
-    model(batch, scenes.targets(batch.graph)).losses["loss_rel"].backward()
+    model(batch, scenes.targets(batch.graph)).pair_logits.sum().backward()
     assert all(parameter.grad is None for parameter in model.scorer.parameters())
+
+
+@pytest.mark.parametrize("graph", ["vctree", "graph_rcnn", "relmn"])
+def test_the_pair_scores_loss_trains_nothing_but_the_scorer(graph):
+    model, regions = scenes.kwgnn(graph=graph), scenes.encoder()
+    batch = scenes.objects([scenes.image(4)], regions)
+    model(batch, scenes.targets(batch.graph)).losses["loss_pair_score"].backward()
+    trained = {name for name, p in [*model.named_parameters(), *regions.named_parameters()] if p.grad is not None}
+    assert trained == {name for name, _ in model.scorer.named_parameters("scorer")}
 
 
 def test_two_objects_are_unrelated_only_if_both_directions_are_labelled():
@@ -131,10 +134,3 @@ def test_graph_rcnn_keeps_each_images_best_pairs_and_their_ties():
     logits = torch.tensor([-1.0, -5, -2, -2, -3, -4, -9, -8])
     weights = GraphRCNNScorer(3, top_k=2).weights(logits, Graph([3, 2], scenes.CPU))
     assert weights.tolist() == [1, 0, 1, 1, 0, 0, 1, 1]
-
-
-@pytest.mark.parametrize("gamma", [0, 0.5, 2])
-def test_focal_loss_has_a_finite_gradient_when_certain(gamma):
-    logits = torch.tensor([[1000.0, 0], [0, 1000]], requires_grad=True)
-    focal_loss(logits, torch.tensor([0, 0]), 0.1, gamma).backward()
-    assert logits.grad.isfinite().all()

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from sgg_plugins.models.classify import LateFrequency
 from sgg_plugins.models.frequency import Frequency
 from tests.models import scenes
 
@@ -21,7 +20,8 @@ variants = pytest.mark.parametrize("build", scenes.VARIANTS.values(), ids=scenes
 def test_every_parameter_gets_a_gradient(build, pixels, labels_given):
     model, regions = build(scenes.task(pixels, labels_given)), scenes.encoder() if pixels else None
     batch = scenes.objects([scenes.image(6), scenes.image(5)], regions)
-    sum(model(batch, scenes.targets(batch.graph)).losses.values()).backward()
+    targets = scenes.targets(batch.graph)
+    scenes.total_loss(model(batch, targets), targets).backward()
     parameters = [*model.named_parameters(), *(regions.named_parameters() if regions else ())]
     assert [name for name, p in parameters if p.grad is None or not p.grad.any()] == []
 
@@ -52,8 +52,9 @@ def test_an_images_result_does_not_depend_on_its_batch(build, counts):
 def test_the_smallest_images_train(build, count):
     model, regions = build(), scenes.encoder()
     batch, full = (scenes.objects([scenes.image(n)], regions) for n in (count, 4))
-    output = model(batch, scenes.targets(batch.graph))
-    sum(output.losses.values()).backward()
+    targets = scenes.targets(batch.graph)
+    output = model(batch, targets)
+    scenes.total_loss(output, targets).backward()
     assert output.pair_logits.shape == (count * (count - 1), scenes.C)
     assert output.losses.keys() == model(full, scenes.targets(full.graph)).losses.keys()
     assert all(value.isfinite() for value in output.losses.values())
@@ -72,7 +73,7 @@ def test_mixed_precision_gives_float32_logits_near_the_exact_ones(build, dtype, 
     exact = model(scenes.objects(images, regions), targets)
     with torch.autocast(device, dtype):
         mixed = model(scenes.objects(images, regions), targets)
-    sum(mixed.losses.values()).backward()
+    scenes.total_loss(mixed, targets).backward()
     assert {value.dtype for value in (mixed.pair_logits, *mixed.losses.values())} == {torch.float32}
     assert not torch.equal(mixed.pair_logits, exact.pair_logits)
     assert (mixed.pair_logits - exact.pair_logits).abs().median() < 0.05
@@ -84,19 +85,3 @@ def test_the_frequency_table_is_read_at_the_reported_labels():
     output = Frequency(task)(replace(batch, decode=lambda _: torch.tensor([3, 1])))
     assert_close(output.pair_logits, task.log_frequencies[[3, 1], [1, 3]])
     assert_close(output.object_logits.softmax(1), batch.class_probs)
-
-
-def test_the_foreground_loss_ignores_background():
-    model, batch = scenes.kwgnn(extras=scenes.EXTRAS), scenes.objects([scenes.image(5)], scenes.encoder())
-    targets = scenes.targets(batch.graph)
-    output, related = model(batch, targets), targets.predicates > 0
-    surprise = -output.pair_logits[:, 1:].log_softmax(1)[targets.pairs[related], targets.predicates[related] - 1]
-    assert_close(output.losses["loss_foreground"], 0.5 * surprise.mean())
-
-
-def test_late_frequency_mixes_the_counts_into_the_foreground():
-    task, batch = scenes.task(), scenes.objects([scenes.image(2)], None)
-    task.counts[3, 1], task.counts[1, 3] = torch.tensor([99, 0, 10, 0]), torch.tensor([99, 0, 0, 0])
-    p = torch.tensor([[0.2, 0.4, 0.2, 0.2]] * 2)
-    mixed = LateFrequency(task, 0.5)(p.log(), p, replace(batch, decode=lambda _: torch.tensor([3, 1])))
-    assert_close(mixed.exp(), torch.tensor([[0.2, 0.3, 0.15 + 0.2, 0.15], p[1].tolist()]))

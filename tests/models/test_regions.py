@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -10,18 +9,25 @@ from torchvision.ops import roi_align
 
 from sgg_plugins.models import boxes as box_ops
 from sgg_plugins.models.graph import Graph
-from sgg_plugins.models.layers import linear
 from sgg_plugins.models.pooling import FeaturePyramid
+from sgg_plugins.models.routes import fast_routes
 from tests.models import scenes
 
 SCALES = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
 
 
+@pytest.fixture(params=[True, False], ids=["fast", "plain"])
+def either_route(request):
+    with fast_routes(request.param):
+        yield
+
+
+@pytest.mark.usefixtures("either_route")
 @given(seed=st.integers(0, 999), size=st.integers(1, 7), samples=st.integers(1, 3))
 def test_pooling_equals_torchvision_also_over_the_edge_and_for_points(seed, size, samples):
     torch.manual_seed(seed)
-    maps = [[torch.randn(2, int(side * scale), int(320 * scale)) for scale in SCALES] for side in (256, 384)]
-    boxes, image = scenes.random_boxes(6) - 40, torch.randint(2, (6,))
+    maps = [[torch.randn(2, int(side * scale), int(320 * scale)) for scale in SCALES] for side in (256, 384, 256)]
+    boxes, image = scenes.random_boxes(6) - 40, torch.randint(3, (6,))
     boxes[0, 2:] = boxes[0, :2]
     expected = [
         torch.cat([roi_align(level[None], [box[None]], size, s, samples) for level, s in zip(maps[i], SCALES)], 1)
@@ -31,6 +37,7 @@ def test_pooling_equals_torchvision_also_over_the_edge_and_for_points(seed, size
     assert_close(pooled, torch.cat(expected))
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize(("side", "level"), [(10, 0), (111, 0), (112, 1), (224, 2), (447, 2), (448, 3), (2000, 3)])
 def test_a_box_is_pooled_from_its_fpn_level(side, level):
     pyramid = FeaturePyramid.from_maps([[torch.full((1, 600, 600), float(i)) for i in range(4)]], SCALES)
@@ -38,9 +45,13 @@ def test_a_box_is_pooled_from_its_fpn_level(side, level):
     assert pooled.item() == pytest.approx(level)
 
 
-def test_a_nan_box_does_not_crash_the_process():
-    pyramid = FeaturePyramid.from_maps([[torch.ones(1, 8, 8)]], [1 / 4])
-    assert pyramid.pool(torch.full((1, 4), torch.nan), torch.tensor([0]), 2, 2).shape == (1, 1, 2, 2)
+@pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_a_box_that_is_not_finite_does_not_crash_the_process(value):
+    pyramid = FeaturePyramid.from_maps([[torch.ones(1, 8, 8), torch.ones(1, 4, 4)]], [1 / 4, 1 / 8])
+    boxes = torch.tensor([[value] * 4, [1, 1, value, 9], [value, 1, 9, 9], [1, 1, 9, 9]])
+    pooled = pyramid.pool(boxes, torch.zeros(4, dtype=torch.long), 2, 2)
+    assert pooled.isfinite().all() and pooled[0].eq(0).all() and pooled[3].eq(1).all()
 
 
 @given(seed=st.integers(0, 999), counts=st.lists(st.integers(0, 7), min_size=1, max_size=3))
@@ -62,13 +73,3 @@ def test_pair_geometry_is_finite_for_boxes_of_one_pixel():
     points = torch.tensor([[3.0, 3, 3, 3], [900, 500, 900, 500]])
     geometry = box_ops.pair_geometry(points, points.flip(0), torch.tensor([[1000.0, 600]]))
     assert geometry.shape == (2, box_ops.PAIR_GEOMETRY_DIM) and geometry.abs().max() < 20
-
-
-@pytest.mark.parametrize("rows", [5, 1200])
-def test_the_route_for_large_layers_equals_linear(rows):
-    inputs = [
-        torch.randn(shape, dtype=torch.float32, requires_grad=True) for shape in ((rows, 1024), (1100, 1024), (1100,))
-    ]
-    ours, plain = (function(*inputs) for function in (linear, F.linear))
-    assert_close(ours, plain, rtol=1e-4, atol=1e-3)
-    assert_close(*(torch.autograd.grad((y / 100).sin().sum(), inputs) for y in (ours, plain)), rtol=1e-3, atol=5e-3)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg_plugins.models.graph import Graph
-from sgg_plugins.models.layers import Linear, masked_softmax, widen
+from sgg_plugins.models.layers import masked_softmax, widen
 
 
 class AttentionLayer(nn.Module):
@@ -13,13 +13,15 @@ class AttentionLayer(nn.Module):
 
     def __init__(self, width: int, ffn_width: int | None) -> None:
         super().__init__()
-        self.receiver, self.sender = Linear(width, width), Linear(width, width)
-        self.coefficient = Linear(width, 1, bias=False)
+        self.receiver, self.sender = nn.Linear(width, width), nn.Linear(width, width)
+        self.coefficient = nn.Linear(width, 1, bias=False)
         self.norm = nn.LayerNorm(width) if ffn_width else nn.Identity()
-        self.message = Linear(width, width)
+        self.message = nn.Linear(width, width)
         self.ffn = None
         if ffn_width:
-            self.ffn = nn.Sequential(nn.LayerNorm(width), Linear(width, ffn_width), nn.ReLU(), Linear(ffn_width, width))
+            self.ffn = nn.Sequential(
+                nn.LayerNorm(width), nn.Linear(width, ffn_width), nn.ReLU(), nn.Linear(ffn_width, width)
+            )
 
     def forward(self, x: Tensor, pairs: Tensor, graph: Graph, signs: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Nodes [O, D], x_ij + B_ij [M, D] and s_ij [M] give new nodes [O, D] and coefficients c [O, N]."""
@@ -35,7 +37,7 @@ class AttentionLayer(nn.Module):
 
 def high_pass_weights(layers: int, tau: float) -> Tensor:
     """Eq. 5: γ_u = (-τ)^(u-1), scaled so that the magnitudes sum to 1."""
-    weights = torch.tensor([(-tau) ** u for u in range(layers)])
+    weights = torch.tensor([(-tau) ** u for u in range(layers + 1)])
     return weights / weights.abs().sum()
 
 
@@ -55,7 +57,9 @@ class ART(nn.Module):
         self, x: Tensor, pairs: Tensor, graph: Graph, signs: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """Returns x̂ [O, D] and the last layer's coefficients [O, N], if there is a layer."""
-        x, outputs, coefficients = widen(x), [], None
+        x = widen(x)
+        outputs = [x]
+        coefficients = None
         for layer in self.layers:
             x, coefficients = layer(x, pairs, graph, signs)
             outputs.append(x)

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg_plugins.models.layers import Linear, widen
+from sgg_plugins.models.layers import widen
 
 
 class Fusion(nn.Module):
@@ -14,7 +14,7 @@ class Fusion(nn.Module):
 
     def __init__(self, x_dim: int, y_dim: int, width: int) -> None:
         super().__init__()
-        self.x, self.y = Linear(x_dim, width), Linear(y_dim, width)
+        self.x, self.y = nn.Linear(x_dim, width), nn.Linear(y_dim, width)
 
     def forward(self, x: Tensor, y: Tensor, x_index: Tensor | None = None, y_index: Tensor | None = None) -> Tensor:
         x, y = self.x(x), self.y(y)

@@ -11,7 +11,7 @@ from sgg_plugins.models.features import Features, MaskEncoder
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.models.hlnet.fusion import Fusion, fuse
 from sgg_plugins.models.interface import Objects, Targets, Task
-from sgg_plugins.models.layers import Linear, in_chunks, widen
+from sgg_plugins.models.layers import in_chunks, widen
 from sgg_plugins.models.losses import binary_loss
 
 # There are N(N-1)(N-2) edge signs, so their branch is narrow.
@@ -23,9 +23,9 @@ class NodeSigns(nn.Module):
 
     def __init__(self, width: int, num_objects: int) -> None:
         super().__init__()
-        self.pair = Linear(width, width)
-        self.classes = Linear(num_objects, 2 * width, bias=False)
-        self.score = Linear(width, 1)
+        self.pair = nn.Linear(width, width)
+        self.classes = nn.Linear(num_objects, 2 * width, bias=False)
+        self.score = nn.Linear(width, 1)
 
     def forward(self, pairs: Tensor, class_probs: Tensor, graph: Graph) -> Tensor:
         subject, object_ = graph.ends(*self.classes(class_probs).chunk(2, 1))
@@ -76,14 +76,14 @@ class EdgeSigns(nn.Module):
         super().__init__()
         self.masks = MaskEncoder(_MASK_CHANNELS, width)
         # The first fusion's maps, with both kinds of sign side by side.
-        self.node = Linear(node_dim, 2 * width)
+        self.node = nn.Linear(node_dim, 2 * width)
         self.second_fusion = nn.ModuleList(Fusion(width, width, width) for _ in range(2))
-        self.score = Linear(width, 1)
+        self.score = nn.Linear(width, 1)
         self.has_pixels = task.appearance_dim > 0
         if self.has_pixels:
-            self.union = Linear(node_dim, 2 * width)
-            self.reduce = Linear(task.map_channels, _MAP_CHANNELS, bias=False)
-            self.region = Linear(_MAP_CHANNELS * _RESOLUTION**2, width)
+            self.union = nn.Linear(node_dim, 2 * width)
+            self.reduce = nn.Linear(task.map_channels, _MAP_CHANNELS, bias=False)
+            self.region = nn.Linear(_MAP_CHANNELS * _RESOLUTION**2, width)
 
     def forward(self, nodes: Tensor, features: Features, objects: Objects, triples: Triples) -> Tensor:
         graph, boxes = objects.graph, objects.boxes

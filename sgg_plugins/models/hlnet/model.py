@@ -10,7 +10,7 @@ from sgg_plugins.models.hlnet.hmp import EdgeSigns, NodeSigns, Triples, edge_sig
 from sgg_plugins.models.hlnet.rfp import propagate
 from sgg_plugins.models.hlnet.settings import HLNetSettings
 from sgg_plugins.models.interface import Objects, Output, RelationModel, Targets, Task
-from sgg_plugins.models.layers import Linear, widen
+from sgg_plugins.models.layers import widen
 
 
 class HLNet(RelationModel):
@@ -26,10 +26,10 @@ class HLNet(RelationModel):
             Fusion(s.hidden_dim, s.hidden_dim, s.hidden_dim),
         )
         self.pair_classifier = nn.Sequential(
-            Linear(s.hidden_dim, s.hidden_dim),
+            nn.Linear(s.hidden_dim, s.hidden_dim),
             nn.ReLU(),
             nn.Dropout(task.extras.dropout),
-            Linear(s.hidden_dim, task.num_predicates),
+            nn.Linear(s.hidden_dim, task.num_predicates),
         )
         self.edge_signs = EdgeSigns(task, s.hidden_dim, s.hmp.edge_dim) if s.hmp.enabled and s.rfp.enabled else None
         self.freq_bias = FrequencyBias(task) if s.frequency_bias and task.use_bias else None

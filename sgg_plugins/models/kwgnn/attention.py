@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg_plugins.models.kwgnn.incidence import Incidence
-from sgg_plugins.models.layers import Linear, masked_softmax, widen
+from sgg_plugins.models.layers import masked_softmax, widen
 
 
 class AttentionBank(nn.Module):
@@ -13,8 +13,8 @@ class AttentionBank(nn.Module):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.scores = Linear(width, 2 * heads, bias=False)
-        self.mix = Linear((heads + 1) * width, width)
+        self.scores = nn.Linear(width, 2 * heads, bias=False)
+        self.mix = nn.Linear((heads + 1) * width, width)
 
     def forward(self, objects: Tensor, pairs: Tensor, incidence: Incidence) -> tuple[Tensor, Tensor]:
         graph, linked = incidence.graph, incidence.weights > 0

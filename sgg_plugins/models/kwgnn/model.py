@@ -10,7 +10,7 @@ from sgg_plugins.models.kwgnn.incidence import Incidence
 from sgg_plugins.models.kwgnn.scorers import GraphRCNNScorer, PairScorer, RelMNScorer, VCTreeScorer
 from sgg_plugins.models.kwgnn.settings import KWGNNSettings
 from sgg_plugins.models.kwgnn.wavelets import PolynomialBank, kumaraswamy, low_pass, pagerank
-from sgg_plugins.models.layers import Linear, widen
+from sgg_plugins.models.layers import widen
 
 
 class KWGNN(RelationModel):
@@ -18,7 +18,7 @@ class KWGNN(RelationModel):
         super().__init__()
         self.settings = s = settings
         self.features = FeatureEncoder(task, s.hidden_dim)
-        self.roles = Linear(
+        self.roles = nn.Linear(
             s.hidden_dim, 2 * s.hidden_dim, bias=False
         )  # The graph is undirected, so direction is a feature.
         self.scorer = _scorer(task, s)
@@ -26,7 +26,9 @@ class KWGNN(RelationModel):
         self.bank = _bank(s)  # includes the first linear layer of φ₂
         self.phi2 = nn.Sequential(nn.ReLU(), *_layers(s.hidden_dim, 2))
         self.object_classifier = ObjectClassifier(task, s.hidden_dim)
-        self.pair_classifier = nn.Sequential(nn.Dropout(task.extras.dropout), Linear(s.hidden_dim, task.num_predicates))
+        self.pair_classifier = nn.Sequential(
+            nn.Dropout(task.extras.dropout), nn.Linear(s.hidden_dim, task.num_predicates)
+        )
         self.freq_bias = FrequencyBias(task) if s.frequency_bias and task.use_bias else None
 
     def forward(self, objects: Objects, targets: Targets | None = None) -> Output:
@@ -35,7 +37,7 @@ class KWGNN(RelationModel):
         subject, object_ = graph.ends(*self.roles(features.nodes).chunk(2, 1))
         pairs = features.pairs + subject + object_
 
-        relatedness = self.scorer(features.nodes, pairs, objects)
+        relatedness = self.scorer(features.nodes.detach(), pairs.detach(), objects)
         incidence = Incidence(graph, self.scorer.weights(relatedness, graph))
         nodes, pairs = self.bank(self.phi1(features.nodes), self.phi1(pairs), incidence)
 
@@ -53,7 +55,7 @@ def _layers(width: int, count: int) -> nn.Sequential:
     """Linear layers with ReLU, started so that six of them in a row keep the signal's size."""
     layers = nn.Sequential()
     for _ in range(count):
-        layer = Linear(width, width)
+        layer = nn.Linear(width, width)
         nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
         layers.extend(nn.Sequential(layer, nn.ReLU()))
     return layers

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.models.interface import Objects, Targets
-from sgg_plugins.models.layers import Linear, widen
+from sgg_plugins.models.layers import widen
 from sgg_plugins.models.losses import binary_loss
 
 
@@ -26,8 +26,8 @@ class VCTreeScorer(PairScorer):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.ends = Linear(width, 2 * width)
-        self.score = Linear(width, 1)
+        self.ends = nn.Linear(width, 2 * width)
+        self.score = nn.Linear(width, 1)
 
     def forward(self, nodes: Tensor, pairs: Tensor, objects: Objects) -> Tensor:
         subject, object_ = objects.graph.ends(*self.ends(nodes).chunk(2, 1))
@@ -52,7 +52,7 @@ class GraphRCNNScorer(PairScorer):
         super().__init__()
         self.top_k = top_k
         self.subject, self.object = (
-            nn.Sequential(Linear(num_objects, width), nn.ReLU(), Linear(width, width)) for _ in range(2)
+            nn.Sequential(nn.Linear(num_objects, width), nn.ReLU(), nn.Linear(width, width)) for _ in range(2)
         )
 
     def forward(self, nodes: Tensor, pairs: Tensor, objects: Objects) -> Tensor:
@@ -72,7 +72,7 @@ class RelMNScorer(PairScorer):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.score = nn.Sequential(nn.ReLU(), Linear(width, 64), nn.ReLU(), Linear(64, 1))
+        self.score = nn.Sequential(nn.ReLU(), nn.Linear(width, 64), nn.ReLU(), nn.Linear(64, 1))
 
     def forward(self, nodes: Tensor, pairs: Tensor, objects: Objects) -> Tensor:
         return widen(self.score(pairs))[:, 0]

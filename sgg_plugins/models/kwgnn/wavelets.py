@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from numpy.polynomial import Polynomial
 from torch import Tensor, nn
 
+from sgg_plugins.models.cpu_routes import linear
 from sgg_plugins.models.kwgnn.incidence import Incidence
-from sgg_plugins.models.layers import Linear, linear, widen
+from sgg_plugins.models.layers import widen
 
 # Filters are polynomials in a = 1 - λ, the eigenvalue of the normalised adjacency.
 _A = Polynomial([0.0, 1.0])
@@ -51,7 +52,7 @@ class PolynomialBank(nn.Module):
             self.coefficients = nn.Parameter(coefficients)
         else:
             self.register_buffer("coefficients", coefficients)
-        self.mix = Linear((len(filters) + 1) * width, width)
+        self.mix = nn.Linear((len(filters) + 1) * width, width)
 
     def forward(self, objects: Tensor, pairs: Tensor, incidence: Incidence) -> tuple[Tensor, Tensor]:
         graph, width = incidence.graph, objects.shape[1]
