@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from sgg_plugins.models.graph import Graph
+from sgg_plugins.models.layers import in_chunks
 
 BOX_GEOMETRY_DIM = 9
 PAIR_GEOMETRY_DIM = 24
@@ -18,9 +19,10 @@ def area(boxes: Tensor) -> Tensor:
     return sides(boxes).prod(-1)
 
 
-def union(a: Tensor, b: Tensor) -> Tensor:
-    """The smallest box around both."""
-    return torch.cat([torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])], -1)
+def union(boxes: Tensor) -> Tensor:
+    """[..., members, 4] to [..., 4]: the smallest box around each group of boxes."""
+    lowest, highest = boxes.aminmax(dim=-2)
+    return torch.cat([lowest[..., :2], highest[..., 2:]], -1)
 
 
 def _shared_sides(a: Tensor, b: Tensor) -> Tensor:
@@ -37,45 +39,58 @@ def distinct_unions(boxes: Tensor, graph: Graph, *members: Tensor) -> tuple[Tens
 
     Returns those boxes [R, 4], their images [R], and each group's index among them.
     """
-    # Within an image a coordinate is known by its rank, so one integer names a union exactly.
-    lower = (graph.pad(boxes)[graph.image] < boxes[:, None]) & graph.present[graph.image][..., None]
-    ranks = lower.sum(1)
-    corners = ranks.index_select(0, members[0])
-    for member in members[1:]:
-        corners = union(corners, ranks.index_select(0, member))
-    key = graph.image[members[0]]
-    for rank in corners.unbind(1):
-        key = key * graph.size + rank
-    keys, inverse = key.unique(return_inverse=True)
-    example = torch.zeros_like(keys).scatter_(0, inverse, torch.arange(len(key), device=key.device))
-    unions = boxes[members[0][example]]
-    for member in members[1:]:
-        unions = union(unions, boxes[member[example]])
-    return unions, graph.image[members[0][example]], inverse
+    # Within an image a coordinate is known by its rank, which is below N. So a union is named exactly by a number in
+    # base N whose digits are its image and its four ranks. Sorting numbers is much faster than sorting boxes.
+    padded = graph.pad(boxes)
+    ranks = graph.unpad((padded[:, None] < padded[:, :, None]).sum(2))
+    digits = ranks * graph.size ** torch.arange(3, -1, -1, device=boxes.device)
+
+    def name(groups: Tensor) -> Tensor:
+        return union(digits[groups]).sum(1).add(graph.image[groups[:, 0]], alpha=graph.size**4)
+
+    groups = torch.stack(members, 1)
+    names, inverse = in_chunks(name, groups, size=1 << 21).unique(return_inverse=True)
+    example = torch.empty_like(names).scatter_(0, inverse, torch.arange(len(groups), device=boxes.device))
+    distinct = groups[example]
+    return union(boxes[distinct]), graph.image[distinct[:, 0]], inverse
 
 
-def pair_masks(first: Tensor, second: Tensor, size: int) -> Tensor:
-    """[R, 2, size, size]: the share of each cell of the union box that each of the two boxes covers."""
-    frame = union(first, second)
-    both = torch.stack([first, second], 1)
-    scale = (size / sides(frame))[:, None]
-    start = ((both[..., :2] - frame[:, None, :2]) * scale)[..., None]
-    stop = ((both[..., 2:] + 1 - frame[:, None, :2]) * scale)[..., None]
-    cells = torch.arange(size, device=first.device, dtype=first.dtype)
-    cover = (stop - cells).clamp_(0, 1) - (start - cells).clamp_(0, 1)  # [R, box, axis, size]
-    return cover[:, :, 1, :, None] * cover[:, :, 0, None, :]
+def coverage(pairs: Tensor, size: int) -> Tensor:
+    """[R, 2, 4] to [R, 2, 2, size]: how much of each column (0) and row (1) of a grid each of two boxes covers.
+
+    The grid has size × size cells and lies over the union of the two boxes.
+    """
+    edges = torch.stack([pairs[..., :2], pairs[..., 2:] + 1], 1)  # [R, start or stop, box, axis]
+    low, high = edges.flatten(1, 2).aminmax(dim=1)
+    edges = (edges - low[:, None, None]) / (high - low)[:, None, None]  # from 0 to 1
+    minus_cell = torch.arange(0, -size, -1, device=pairs.device, dtype=pairs.dtype)
+    before_edge = minus_cell.add(edges[..., None], alpha=size).clamp_(0, 1)
+    return before_edge[:, 1] - before_edge[:, 0]
+
+
+def pair_masks(pairs: Tensor, size: int) -> Tensor:
+    """[R, 2, 4] to [R, 2, size, size]: the share of each cell of the union box that each of two boxes covers."""
+    columns, rows = coverage(pairs, size).unbind(2)
+    return rows[..., :, None] * columns[..., None, :]
 
 
 def box_geometry(boxes: Tensor, image_sizes: Tensor) -> Tensor:
     """[O, 9]: corners, centre, size and area, relative to the image."""
     size = sides(boxes) / image_sizes
-    corners = boxes / image_sizes.repeat(1, 2)
-    return torch.cat([corners, corners[:, :2] + size / 2, size, size.prod(1, keepdim=True)], 1)
+    corners = (boxes.unflatten(1, (2, 2)) / image_sizes[:, None]).flatten(1)
+    centre = corners[:, :2].add(size, alpha=0.5)
+    return torch.cat([corners, centre, size, size.prod(1, keepdim=True)], 1)
 
 
-def pair_geometry(a: Tensor, b: Tensor, image_sizes: Tensor) -> Tensor:
-    """[M, 24]: where box b lies from box a, in numbers of about unit size. The paper's masks hold no absolute scale."""
-    size_a, size_b, frame, shared = sides(a), sides(b), sides(union(a, b)), _shared_sides(a, b)
+def pair_geometry(pairs: Tensor, image_sizes: Tensor) -> Tensor:
+    """[M, 2, 4] to [M, 24]: where the second box lies from the first, in numbers of about unit size.
+
+    The papers' masks hold no absolute scale, and these do.
+    """
+    a, b = pairs.unbind(1)
+    size_a, size_b = sides(pairs).unbind(1)
+    frame = sides(union(pairs))
+    shared = _shared_sides(a, b)
     offset = b[:, :2] + size_b / 2 - a[:, :2] - size_a / 2
     common = shared.prod(1, keepdim=True)
     features = [

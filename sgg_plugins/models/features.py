@@ -6,15 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from sgg_plugins.models import boxes as box_ops
+from sgg_plugins.models import cpu_routes
 from sgg_plugins.models.interface import Objects, Task
 from sgg_plugins.models.layers import in_chunks
 from sgg_plugins.settings.head import Extras
 
 MASK_SIZE = 14
+_MANY_PAIRS = 16384  # Above this many, training does not keep the activations of the masks.
 
 
 class MaskEncoder(nn.Module):
-    """B: two convolutions and two linear layers on the 14×14 masks of two boxes. [R, 4], [R, 4] -> [R, width]."""
+    """b_ij: two convolutions and two linear layers on the 14×14 masks of two boxes. [R, 2, 4] to [R, D]."""
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
@@ -32,21 +34,29 @@ class MaskEncoder(nn.Module):
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
-    def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        masks = box_ops.pair_masks(first, second, MASK_SIZE)
-        return self.layers(masks.contiguous(memory_format=torch.channels_last))
+    def forward(self, box_pairs: Tensor) -> Tensor:
+        if cpu_routes.applies_to(box_pairs):
+            return cpu_routes.encode_masks(self.layers, box_pairs, MASK_SIZE)
+        return self.layers(box_ops.pair_masks(box_pairs, MASK_SIZE))
 
 
 @dataclass(frozen=True)
 class Features:
     nodes: Tensor  # [O, D]: x_i
-    pairs: Tensor  # [M, D]: x_ij + B_ij
+    pairs: Tensor  # [M, D]: x_ij + b_ij
     unions: Tensor | None  # [R, D]: x_ij for each distinct union box; None without pixels
     union_of_pair: Tensor | None  # [M]: each pair's row of `unions`
 
 
 class FeatureEncoder(nn.Module):
-    """x_i from appearance, class distribution and box; x_ij once per distinct union box; B_ij from the two masks."""
+    """The features of each object i and each ordered pair (i, j):
+
+        x_i  = W [appearance of box i, the word vectors averaged under its class distribution, its geometry]
+        x_ij = W (appearance of the union of boxes i and j), or 0 without pixels
+        b_ij = `MaskEncoder` of boxes i and j
+
+    Pairs with the same union box, such as (i, j) and (j, i), share one x_ij.
+    """
 
     def __init__(self, task: Task, width: int, mask_channels: int | None = None, extras: Extras | None = None) -> None:
         """`mask_channels` and `extras` default to the run's, which `task` holds."""
@@ -58,24 +68,25 @@ class FeatureEncoder(nn.Module):
         self.masks = MaskEncoder(mask_channels or task.mask_channels, width)
         self.geometry = None
         if extras.geometry:
-            self.geometry = nn.Sequential(
-                nn.Linear(box_ops.PAIR_GEOMETRY_DIM, width), nn.ReLU(), nn.Linear(width, width)
-            )
+            hidden = nn.Linear(box_ops.PAIR_GEOMETRY_DIM, width)
+            self.geometry = nn.Sequential(hidden, nn.ReLU(), nn.Linear(width, width))
         self.dropout = nn.Dropout(extras.dropout)
 
     def forward(self, objects: Objects) -> Features:
-        graph, boxes = objects.graph, objects.boxes
+        graph = objects.graph
         image_sizes = objects.image_sizes[graph.image]
         meaning = objects.class_probs @ self.word_vectors
         described = self.dropout(torch.cat([objects.appearance, meaning], 1))
-        nodes = self.node(torch.cat([described, box_ops.box_geometry(boxes, image_sizes)], 1))
+        nodes = self.node(torch.cat([described, box_ops.box_geometry(objects.boxes, image_sizes)], 1))
 
-        first, second = graph.ends(boxes, boxes)
-        pairs = in_chunks(self.masks, first, second, size=4096)
+        box_pairs = objects.boxes[graph.pairs]
+        size = cpu_routes.chunk_size(box_pairs, 4096, _MANY_PAIRS)
+        pairs = in_chunks(self.masks, box_pairs, size=size, recompute=len(box_pairs) > _MANY_PAIRS)
         if self.geometry is not None:
-            pairs = pairs + self.geometry(box_ops.pair_geometry(first, second, image_sizes[graph.subject]))
+            pairs = pairs + self.geometry(box_ops.pair_geometry(box_pairs, image_sizes[graph.subject]))
         if self.union is None or objects.pixels is None:
             return Features(nodes, pairs, None, None)
-        regions, image, union_of_pair = box_ops.distinct_unions(boxes, graph, graph.subject, graph.object)
+
+        regions, image, union_of_pair = box_ops.distinct_unions(objects.boxes, graph, graph.subject, graph.object)
         unions = self.union(self.dropout(objects.pixels.encode(regions, image)))
         return Features(nodes, pairs + unions.index_select(0, union_of_pair), unions, union_of_pair)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from sgg_plugins.models import cpu_routes
 from sgg_plugins.models.boxes import area
@@ -25,7 +26,7 @@ class FeaturePyramid:
 
     @classmethod
     def from_maps(cls, maps: Sequence[Sequence[Tensor]], scales: Sequence[float]) -> "FeaturePyramid":
-        """`maps[image][level]` is [channels, height, width]. Levels beyond `scales` are left out."""
+        """`maps[image][level]` is [C, height, width]. Levels beyond `scales` are left out."""
         maps = [levels[: len(scales)] for levels in maps]
         if cpu_routes.applies_to(maps[0][0]):
             return cls(cpu_routes.LookUpTable.of(maps, tuple(scales)))
@@ -36,11 +37,11 @@ class FeaturePyramid:
         return self.maps.scales
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "FeaturePyramid":
-        """Apply a function from [cells, channels] to [cells, new channels], such as a linear layer, to every map."""
+        """Apply a function from [cells, C] to [cells, any], such as a linear layer, to every map."""
         return FeaturePyramid(self.maps.map(function))
 
     def pool(self, boxes: Tensor, image: Tensor, size: int, samples: int, all_levels: bool = False) -> Tensor:
-        """Boxes [R, 4] of images [R] give [R, channels, size, size], each from its own FPN level.
+        """Boxes [R, 4] of images [R] give [R, C, size, size], each from its own FPN level.
 
         With `all_levels`, the channels of all levels lie side by side instead.
         """
@@ -52,15 +53,17 @@ class FeaturePyramid:
     def _own_level(self, boxes: Tensor) -> Tensor:
         """Eq. 1 of the FPN paper, floor(4 + log2(sqrt(area) / 224)), counted from the finest level that there is."""
         finest = -round(math.log2(self.scales[0]))
-        level = (4 + torch.log2(area(boxes).sqrt() / 224 + 1e-6)).floor()
-        return (level.long() - finest).clamp(0, len(self.scales) - 1)
+        levels_above = range(finest + 1, finest + len(self.scales))
+        smallest_areas = [(224 * (2.0 ** (level - 4) - 1e-6)) ** 2 for level in levels_above]
+        smallest = torch.tensor(smallest_areas, dtype=boxes.dtype).to(boxes.device, non_blocking=True)
+        return torch.bucketize(area(boxes), smallest, right=True)
 
 
 @dataclass(frozen=True)
 class StackedMaps:
     """The plain route. Images of one size form a stack, and `roi_align` is called for each level of each stack."""
 
-    stacks: list[list[Tensor]]  # [stack][level]: [images, channels, height, width]
+    stacks: list[list[Tensor]]  # [stack][level]: [images, C, height, width]
     place: Tensor  # [B, 2]: each image's stack, and its position there
     scales: tuple[float, ...]
 
@@ -73,16 +76,21 @@ class StackedMaps:
             images = by_shape.setdefault(shape, [])
             place.append([list(by_shape).index(shape), len(images)])
             images.append(levels)
-        stacks = [[widen(torch.stack(level)).contiguous() for level in zip(*images)] for images in by_shape.values()]
+        stacks = [[_stack(level) for level in zip(*images)] for images in by_shape.values()]
         return cls(stacks, torch.tensor(place).to(maps[0][0].device, non_blocking=True), scales)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "StackedMaps":
-        def mapped(level: Tensor) -> Tensor:
-            images, _, height, width = level.shape
-            vectors = function(level.movedim(1, -1).flatten(0, 2))
-            return widen(vectors).unflatten(0, (images, height, width)).movedim(-1, 1).contiguous()
+        def of_all_cells(*levels: Tensor) -> Tensor:
+            vectors = torch.cat([level.flatten(2).mT for level in levels], 1)  # [images, cells, C]
+            return widen(function(vectors.flatten(0, 1))).unflatten(0, vectors.shape[:2])
 
-        return replace(self, stacks=[[mapped(level) for level in stack] for stack in self.stacks])
+        stacks = []
+        for levels in self.stacks:
+            # Otherwise the backward pass would keep a second copy of the maps.
+            mapped = checkpoint(of_all_cells, *levels, use_reentrant=False)
+            parts = mapped.split([level.shape[2:].numel() for level in levels], 1)
+            stacks.append([part.mT.unflatten(2, level.shape[2:]) for part, level in zip(parts, levels)])
+        return replace(self, stacks=stacks)
 
     def pool(self, boxes: Tensor, image: Tensor, level: Tensor | None, size: int, samples: int) -> Tensor:
         """Each box from its `level` [R], or from all levels if that is None."""
@@ -99,12 +107,17 @@ class StackedMaps:
         source = stack
         if level is not None:
             sources = [[one] for levels in sources for one in levels]
-            source = stack * len(self.scales) + level
+            source = level.add(stack, alpha=len(self.scales))
         if len(sources) == 1:
             return from_levels(sources[0], rois)
 
-        order = source.argsort()
-        counts = (source[:, None] == torch.arange(len(sources), device=source.device)).sum(0)
-        parts = rois[order].split(counts.tolist())
+        source, order = source.sort()
+        starts = torch.searchsorted(source, torch.arange(1, len(sources), device=source.device))
+        parts = rois[order].tensor_split(starts.tolist())
         pooled = torch.cat([from_levels(levels, part) for levels, part in zip(sources, parts)])
-        return pooled.index_select(0, order.argsort())
+        return torch.empty_like(pooled).index_copy_(0, order, pooled)
+
+
+def _stack(maps: Sequence[Tensor]) -> Tensor:
+    """In the type and layout that `roi_align` would otherwise convert to in each call."""
+    return widen(maps[0][None] if len(maps) == 1 else torch.stack(list(maps))).contiguous()

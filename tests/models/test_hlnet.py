@@ -9,8 +9,8 @@ from torch.testing import assert_close
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.models.hlnet import hmp
 from sgg_plugins.models.hlnet.art import high_pass_weights
+from sgg_plugins.models.hlnet.products import PairProduct
 from sgg_plugins.models.hlnet.rfp import propagate
-from sgg_plugins.models.layers import in_chunks
 from tests.models import scenes
 from tests.models.scenes import enclose, literal_masks, ordered_pairs
 
@@ -65,9 +65,7 @@ def literal(model, batch, targets):
         x = new
         outputs.append(x)
     if s.art.enabled:  # Eq. 4
-        x = [
-            sum(gamma * output[i] for gamma, output in zip(model.art.gamma, outputs, strict=True)) for i in range(count)
-        ]
+        x = [model.art.gamma @ torch.stack([output[i] for output in outputs]) for i in range(count)]
     x = [model.art.norm(node) for node in x]
     object_logits = torch.stack([model.object_classifier.linear(node) for node in x])
 
@@ -148,8 +146,9 @@ def test_a_first_layer_weight_of_zero_leaves_the_input_out():
     art, graph = scenes.hlnet(layers=2).art, Graph([3], scenes.CPU)
     x, pairs = torch.randn(3, 8), torch.randn(6, 8)
     art.gamma.data = torch.tensor([0.0, 0.7, -0.3])
-    first = art.layers[0](x, pairs, graph)[0]
-    second = art.layers[1](first, pairs, graph)[0]
+    shared = PairProduct(pairs, graph), graph.neighbours, graph
+    first = art.layers[0](x, *shared)[0]
+    second = art.layers[1](first, *shared)[0]
     assert_close(art(x, pairs, graph)[0], art.norm(0.7 * first - 0.3 * second))
 
 
@@ -174,19 +173,32 @@ def test_signs_are_plus_one_where_the_ends_overlap_too_little():
     assert_close(limited, model(batch).pair_logits)
 
 
-def test_chunks_and_recomputation_change_neither_losses_nor_gradients(monkeypatch):
-    model, regions, images = scenes.hlnet(), scenes.encoder(), [scenes.image(6)]
+@pytest.mark.parametrize("pixels", [True, False])
+@pytest.mark.parametrize("many", [5, 1000])
+@pytest.mark.parametrize("mixed", [False, True])
+def test_chunks_and_recomputation_change_neither_losses_nor_gradients(monkeypatch, pixels, many, mixed):
+    torch.set_default_dtype(torch.float32 if mixed else torch.float64)
+    model, regions, images = scenes.hlnet(scenes.task(pixels)), scenes.encoder() if pixels else None, [scenes.image(6)]
     targets = scenes.targets(scenes.objects(images, None).graph)
+    parameters = [*model.parameters(), *(regions.parameters() if regions else ())]
 
     def gradients():
-        loss = scenes.total_loss(model(scenes.objects(images, regions), targets), targets)
-        return loss, torch.autograd.grad(loss, [*model.parameters(), *regions.parameters()])
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            loss = scenes.total_loss(model(scenes.objects(images, regions), targets), targets)
+        return loss, torch.autograd.grad(loss, parameters)
 
     whole = gradients()
-    monkeypatch.setattr(
-        hmp, "in_chunks", lambda function, *rows, **_: in_chunks(function, *rows, size=7, recompute=True)
-    )
-    assert_close(gradients(), whole)
+    monkeypatch.setattr(hmp, "chunk_size", lambda *_: 7)
+    monkeypatch.setattr(hmp, "_MANY_TRIPLES", many)
+    assert_close(gradients(), whole, **({"rtol": 0.05, "atol": 0.01} if mixed else {}))
+
+
+def test_chunks_change_no_logit_in_testing(monkeypatch):
+    model, batch = scenes.hlnet().eval(), scenes.objects([scenes.image(6)], scenes.encoder())
+    whole = model(batch).pair_logits
+    monkeypatch.setattr(hmp, "chunk_size", lambda *_: 7)
+    with torch.no_grad():
+        assert_close(model(batch).pair_logits, whole)
 
 
 def test_parts_that_are_off_have_no_parameters():

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from sgg_plugins.errors import UserError
 from sgg_plugins.models.frequency import Frequency
 from tests.models import scenes
 
@@ -85,3 +86,12 @@ def test_the_frequency_table_is_read_at_the_reported_labels():
     output = Frequency(task)(replace(batch, decode=lambda _: torch.tensor([3, 1])))
     assert_close(output.pair_logits, task.log_frequencies[[3, 1], [1, 3]])
     assert_close(output.object_logits.softmax(1), batch.class_probs)
+
+
+@pytest.mark.parametrize("build", [scenes.hlnet, scenes.kwgnn])
+def test_a_batch_that_cannot_fit_is_refused_before_any_work(build, monkeypatch):
+    monkeypatch.setattr("sgg_plugins.models.memory.available_memory", lambda: 2**28)
+    model, crowded = build(), scenes.objects([scenes.image(300)] * 4, None)
+    model.features.register_forward_pre_hook(lambda *_: pytest.fail("it began to compute"))
+    with pytest.raises(UserError, match=r"batch of 4 with up to 300 boxes.* 0\.2 GB are free.*IMS_PER_BATCH"):
+        model(crowded)

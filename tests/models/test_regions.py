@@ -59,17 +59,18 @@ def test_distinct_unions_are_exactly_the_distinct_ones(seed, counts):
     torch.manual_seed(seed)
     graph, boxes = Graph(counts, scenes.CPU), (scenes.random_boxes(sum(counts)) / 60).round()  # many equal coordinates
     unions, image, inverse = box_ops.distinct_unions(boxes, graph, graph.subject, graph.object)
-    assert_close(unions[inverse], box_ops.union(*graph.ends(boxes, boxes)))
+    both = boxes[graph.pairs]
+    assert_close(unions[inverse], torch.cat([both.amin(1)[:, :2], both.amax(1)[:, 2:]], 1))
     assert_close(image[inverse], graph.image[graph.subject])
     assert len({(i, *box) for i, box in zip(image.tolist(), unions.tolist())}) == len(unions)
 
 
 def test_masks_have_fractional_coverage():
     first, second = scenes.random_boxes(2)
-    assert_close(box_ops.pair_masks(first[None], second[None], 14), scenes.literal_masks(first, second))
+    assert_close(box_ops.pair_masks(torch.stack([first, second])[None], 14), scenes.literal_masks(first, second))
 
 
 def test_pair_geometry_is_finite_for_boxes_of_one_pixel():
     points = torch.tensor([[3.0, 3, 3, 3], [900, 500, 900, 500]])
-    geometry = box_ops.pair_geometry(points, points.flip(0), torch.tensor([[1000.0, 600]]))
+    geometry = box_ops.pair_geometry(torch.stack([points, points.flip(0)]), torch.tensor([[1000.0, 600]]))
     assert geometry.shape == (2, box_ops.PAIR_GEOMETRY_DIM) and geometry.abs().max() < 20

@@ -8,26 +8,55 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from sgg_plugins.models.cpu_routes import LookUpTable, linear, use_fast_linear_layers
+from sgg_plugins.models import cpu_routes
+from sgg_plugins.models.cpu_routes import LookUpTable, convolve_regions, linear, use_fast_linear_layers
+from sgg_plugins.models.features import MaskEncoder
 from sgg_plugins.models.pooling import FeaturePyramid, StackedMaps
 from sgg_plugins.models.routes import fast_routes
 from tests.models import scenes
 
 
+@pytest.fixture(autouse=True)
+def _as_with_avx_512(monkeypatch):
+    monkeypatch.setattr(cpu_routes, "_ONEDNN_IS_FASTER", True)
+
+
 def operators(function, *inputs):
-    with torch.profiler.profile() as profile:
+    names = set()
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            names.add(operator.name().split(".")[0])
+            return operator(*args, **kwargs or {})
+
+    with Watcher():
         function(*inputs)
-    return {event.name for event in profile.events()}
+    return names
+
+
+def assert_same_with_gradients(fast, plain, inputs):
+    """To float32's rounding, relative to the size of each tensor."""
+    direction = torch.randn_like(plain)
+    ours, theirs = ([y, *torch.autograd.grad(y, inputs, direction)] for y in (fast, plain))
+    for a, b in zip(ours, theirs):
+        assert a.shape == b.shape and (a - b).norm() <= 2e-5 * b.norm()
+
+
+@pytest.mark.parametrize("rows", [5, 70, 1200])
+def test_the_route_for_large_layers_equals_linear(rows):
+    shapes = (rows, 1030), (1100, 1030), (1100,)
+    inputs = [torch.randn(shape, dtype=torch.float32, requires_grad=True) for shape in shapes]
+    assert_same_with_gradients(linear(*inputs), F.linear(*inputs), inputs)
 
 
 @pytest.mark.parametrize("rows", [5, 1200])
-def test_the_route_for_large_layers_equals_linear(rows):
-    shapes = (rows, 1024), (1100, 1024), (1100,)
-    inputs = [torch.randn(shape, dtype=torch.float32, requires_grad=True) for shape in shapes]
-    ours, plain = (function(*inputs) for function in (linear, F.linear))
-    assert_close(ours, plain, rtol=1e-4, atol=1e-3)
-    assert_close(*(torch.autograd.grad((y / 100).sin().sum(), inputs) for y in (ours, plain)), rtol=1e-3, atol=5e-3)
+def test_a_fast_layers_result_can_be_changed_in_place(rows):
+    layer = nn.Linear(1024, 1024, bias=False).float()
+    use_fast_linear_layers(layer)
+    layer(torch.ones(rows, 1024).float()).relu_().sum().backward()
+    assert set(layer.weight.grad.unique().tolist()) == {0, rows}
 
 
 def test_fast_layers_follow_the_switch_when_they_are_called():
@@ -65,7 +94,7 @@ def test_the_switch_chooses_the_pooling():
 
 
 @pytest.mark.parametrize("build", [scenes.hlnet, scenes.kwgnn])
-@pytest.mark.parametrize("counts", [(5, 0, 4), (1,), (0,)])
+@pytest.mark.parametrize("counts", [(5, 0, 4), (6, 5), (4, 4), (1,), (0,)])
 def test_on_and_off_give_the_same_logits_and_gradients(build, counts):
     model, regions, images = build(), scenes.encoder(), [scenes.image(count) for count in counts]
     boxes, probabilities, maps = images[0]
@@ -79,3 +108,52 @@ def test_on_and_off_give_the_same_logits_and_gradients(build, counts):
             gradients = torch.autograd.grad(scenes.total_loss(output, targets), parameters, materialize_grads=True)
         results.append((output.object_logits, output.pair_logits, gradients))
     assert_close(*results)
+
+
+@pytest.mark.parametrize("size", [1, 3, 4, 7, 9])
+def test_winograds_convolution_equals_the_plain_one(size):
+    layer = nn.Conv2d(512, 5, 3, padding=1).float()
+    pooled = torch.randn(33, size, size, 512).float().permute(0, 3, 1, 2)
+    assert "aten::convolution" not in operators(convolve_regions, layer, pooled)
+    assert_same_with_gradients(convolve_regions(layer, pooled), layer(pooled), list(layer.parameters()))
+
+
+def test_the_route_for_narrow_mask_encoders_equals_the_plain_one():
+    encoder, box_pairs = MaskEncoder(4, 6).float(), scenes.random_boxes(2048).view(-1, 2, 4).float()
+    assert "aten::baddbmm" in operators(encoder, box_pairs)
+    with fast_routes(False):
+        plain = encoder(box_pairs)
+    assert_same_with_gradients(encoder(box_pairs), plain, list(encoder.parameters()))
+
+
+def test_edited_convolutions_are_not_mistaken_for_the_usual_ones():
+    merge, pooled = nn.Conv2d(512, 5, 3, padding=1, padding_mode="reflect").float(), torch.randn(33, 512, 3, 3).float()
+    assert_close(convolve_regions(merge, pooled), merge(pooled))
+
+    encoder, box_pairs = MaskEncoder(4, 6).float(), scenes.random_boxes(2048).view(-1, 2, 4).float()
+    encoder.layers[1] = nn.Tanh()
+    with fast_routes(False):
+        plain = encoder(box_pairs)
+    assert_close(encoder(box_pairs), plain)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_recomputing_many_regions_and_masks_keeps_less_and_gives_the_same_gradients(monkeypatch, enabled):
+    model, regions, images = scenes.hlnet(), scenes.encoder(), [scenes.image(7)]
+    targets = scenes.targets(scenes.objects(images, None).graph)
+
+    def step():
+        kept = []
+        with fast_routes(enabled):
+            with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.shape[1:]) or x, lambda x: x):
+                loss = scenes.total_loss(model(scenes.objects(images, regions), targets), targets)
+            return set(kept), torch.autograd.grad(loss, [*model.parameters(), *regions.parameters()])
+
+    pooled, masks = (3 * scenes.CHANNELS, 2, 2), (2, 14, 14)
+    kept, gradients = step()
+    assert {pooled, masks} <= kept
+    for limit in ("regions._MANY_REGIONS", "features._MANY_PAIRS", "hlnet.hmp._MANY_TRIPLES"):
+        monkeypatch.setattr(f"sgg_plugins.models.{limit}", 5)
+    kept, recomputed = step()
+    assert not {pooled, masks} & kept
+    assert_close(recomputed, gradients)

@@ -5,46 +5,63 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg_plugins.models.graph import Graph
-from sgg_plugins.models.layers import masked_softmax, widen
+from sgg_plugins.models.hlnet.products import PairProduct
+from sgg_plugins.models.layers import full_precision, widen
 
 
 class AttentionLayer(nn.Module):
-    """Eq. 1-3. Without `ffn_width` it is Table 5's plain attention, which has no layer norm and no FFN."""
+    """One round of messages between the objects of each image. For j ≠ i:
+
+        c_ij = w_cᵀ (W_c1 x_i ⊙ W_c2 x_j ⊙ (x_ij + b_ij))        Eq. 1
+        α_ij = softmax over j of c_ij
+        z_i  = x_i + Σ_j s_ij α_ij ReLU(W_f LN(x_j))              Eq. 2, and Eq. 12 with the signs s_ij
+        x_i' = z_i + FFN(LN(z_i))                                 Eq. 3
+
+    Without `ffn_width` it is Table 5's plain attention, which has no layer norm and no FFN.
+    """
 
     def __init__(self, width: int, ffn_width: int | None) -> None:
         super().__init__()
-        self.receiver, self.sender = nn.Linear(width, width), nn.Linear(width, width)
-        self.coefficient = nn.Linear(width, 1, bias=False)
+        self.receiver = nn.Linear(width, width)  # W_c1
+        self.sender = nn.Linear(width, width)  # W_c2
+        self.coefficient = nn.Linear(width, 1, bias=False)  # w_c
         self.norm = nn.LayerNorm(width) if ffn_width else nn.Identity()
-        self.message = nn.Linear(width, width)
+        self.message = nn.Linear(width, width)  # W_f
         self.ffn = None
         if ffn_width:
             self.ffn = nn.Sequential(
-                nn.LayerNorm(width), nn.Linear(width, ffn_width), nn.ReLU(), nn.Linear(ffn_width, width)
+                nn.LayerNorm(width),
+                nn.Linear(width, ffn_width),
+                nn.ReLU(),
+                nn.Linear(ffn_width, width),
             )
 
-    def forward(self, x: Tensor, pairs: Tensor, graph: Graph, signs: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Nodes [O, D], x_ij + B_ij [M, D] and s_ij [M] give new nodes [O, D] and coefficients c [O, N]."""
-        receiver, sender = graph.ends(widen(self.receiver(x)) * self.coefficient.weight, widen(self.sender(x)))
-        coefficients = graph.rows((receiver * sender * pairs).sum(1))
-        attention = masked_softmax(coefficients, graph.neighbours)
-        if signs is not None:
-            attention = attention * graph.rows(signs)
-        messages = F.relu(self.message(self.norm(x)))
-        z = x + graph.unpad(graph.pad(attention) @ graph.pad(messages))
-        return (z if self.ffn is None else z + self.ffn(z)), coefficients
+    def forward(self, x: Tensor, times_pairs: PairProduct, signs: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
+        """x [O, D] and s [O, N], which is 0 where there is no pair, give x' [O, D] and c [O, N]."""
+        receiver = widen(self.receiver(x)) * self.coefficient.weight
+        sender = widen(self.sender(x))
+        coefficients = times_pairs(receiver, sender)
+        attention = signs * coefficients.softmax(1)
+        messages = widen(F.relu(self.message(self.norm(x))))
+        with full_precision(x):
+            z = graph.unpad(torch.baddbmm(graph.pad(x), graph.pad(attention), graph.pad(messages)))
+        if self.ffn is not None:
+            z = z + self.ffn(z)
+        return z, coefficients
 
 
 def high_pass_weights(layers: int, tau: float) -> Tensor:
-    """Eq. 5: γ_u = (-τ)^(u-1), scaled so that the magnitudes sum to 1."""
+    """Eq. 5, [U + 1]: γ_u = (-τ)^u for u = 0..U, scaled so that the magnitudes sum to 1."""
     weights = torch.tensor([(-tau) ** u for u in range(layers + 1)])
     return weights / weights.abs().sum()
 
 
 class ART(nn.Module):
-    """U attention layers whose outputs are mixed with learnable signed weights (Eq. 4).
+    """U attention layers, whose outputs x^1..x^U are mixed with their input x^0 by learned, signed weights:
 
-    With `adaptive` off the layers are plain and only the last one's output counts.
+        x̂_i = LN(Σ_u γ_u x_i^u)        Eq. 4, with u = 0..U as in the authors' code
+
+    With `adaptive` off the layers are plain, and x̂_i = LN(x_i^U).
     """
 
     def __init__(self, width: int, ffn_width: int, layers: int, tau: float, adaptive: bool = True) -> None:
@@ -56,13 +73,17 @@ class ART(nn.Module):
     def forward(
         self, x: Tensor, pairs: Tensor, graph: Graph, signs: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """Returns x̂ [O, D] and the last layer's coefficients [O, N], if there is a layer."""
+        """x_i [O, D], x_ij + b_ij [M, D] and s_ij [M] give x̂ [O, D] and the last layer's c [O, N], if there is one."""
         x = widen(x)
-        outputs = [x]
-        coefficients = None
+        if not self.layers:
+            return self.norm(x), None
+        times_pairs = PairProduct(pairs, graph)
+        signs = graph.neighbours if signs is None else graph.rows(signs)
+        terms = [x]
         for layer in self.layers:
-            x, coefficients = layer(x, pairs, graph, signs)
-            outputs.append(x)
+            x, coefficients = layer(x, times_pairs, signs, graph)
+            terms.append(x)
         if self.gamma is not None:
-            x = (torch.stack(outputs) * self.gamma[:, None, None]).sum(0)
+            with full_precision(x):
+                x = torch.tensordot(self.gamma, torch.stack(terms), 1)
         return self.norm(x), coefficients

@@ -1,33 +1,49 @@
 """Relationship Feature Propagation (Section 3.3, Eq. 8, 9 and 14)."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sgg_plugins.models.graph import Graph
-from sgg_plugins.models.layers import masked_softmax, widen
+from sgg_plugins.models.layers import full_precision, masked_softmax, widen
 
 
 def propagate(
     logits: Tensor, coefficients: Tensor, graph: Graph, steps: int, beta: float, signs: Tensor | None = None
 ) -> Tensor:
-    """p^K from p^0, both [M, C].
+    """S steps from the logits p⁰ [M, P]. A pair hears from those with the same subject and those with the same object:
 
-    r_ij hears from r_il with weight α̂_jl and from r_mj with weight α̂_im, where α̂ is one softmax of the node
-    coefficients c [O, N] over both sets. `signs` [2, O, N, N] holds q(il → ij) at [0, i, j, l] and q(mj → ij) at
-    [1, j, i, m]. Each step is two batched products, so no M×M matrix exists.
+        h_ij = Σ_l q(il → ij) α̂_jl p_il + Σ_m q(mj → ij) α̂_im p_mj        Eq. 8, and Eq. 14 with the signs q
+        p_ij ← β (p_ij + h_ij) + (1 - β) p⁰_ij                             Eq. 9
+
+    l and m run over the objects other than i and j. `coefficients` is ART's c [O, N]. `signs` [O, 2, N, N] holds
+    q(il → ij) at [i, 0, j, l] and q(mj → ij) at [j, 1, i, m].
+
+    Pairs that hear each other form a group: those that leave an object, or those that reach it. Each pair is in two of
+    these 2 O groups. So a step is one product with an N×N matrix for each group, and no M×M matrix exists.
     """
-    third = torch.logical_and(*graph.ends(graph.neighbours, graph.neighbours))  # [M, N]: neither i nor j
-    from_subject, from_object = graph.ends(coefficients, coefficients)
-    weights = masked_softmax(torch.cat([from_object, from_subject], 1), third.repeat(1, 2))
-    same_subject, same_object = weights.chunk(2, 1)
-    same_subject, same_object = graph.rows(same_subject), graph.rows(same_object.index_select(0, graph.reverse))
+    matrices = graph.at_ends(_neighbour_weights(coefficients, graph))  # [O, 2, N, N]
     if signs is not None:
-        same_subject, same_object = same_subject * signs[0], same_object * signs[1]
+        matrices = matrices * signs
+    # Half of Eq. 9's own term p_ij comes from each of the pair's two groups.
+    identity = torch.eye(graph.size, dtype=matrices.dtype, device=matrices.device)
+    matrices = beta * matrices.add(identity, alpha=0.5).flatten(0, 1)
 
-    p = start = widen(logits)
-    with torch.autocast(p.device.type, enabled=False):
+    # A place in a group that holds no pair points to an extra row, which stays zero.
+    pair_count, predicate_count = logits.shape
+    members = graph.incident(torch.arange(pair_count, device=logits.device), fill=pair_count).flatten()
+    p = F.pad(widen(logits), (0, 0, 0, 1))
+    restart = (1 - beta) * p
+    with full_precision(p):
         for _ in range(steps):
-            outgoing = graph.unrows(same_subject @ graph.rows(p))
-            incoming = graph.unrows(same_object @ graph.rows(p.index_select(0, graph.reverse)))
-            p = torch.lerp(start, p + outgoing + incoming.index_select(0, graph.reverse), beta)
-    return p
+            groups = p.index_select(0, members).view(len(matrices), graph.size, predicate_count)
+            heard = torch.bmm(matrices, groups)
+            p = restart.index_add(0, members, heard.flatten(0, 1))
+    return p[:pair_count]
+
+
+def _neighbour_weights(coefficients: Tensor, graph: Graph) -> Tensor:
+    """[M, 2, N]: α̂_jl and α̂_im for each pair (i, j), which are one softmax over all c_jl and c_im together."""
+    both = coefficients.index_select(0, graph.pairs.flip(1).flatten()).view(-1, 2 * graph.size)
+    others = torch.cat([graph.others, graph.others], 1)
+    return masked_softmax(both, others).view(-1, 2, graph.size)

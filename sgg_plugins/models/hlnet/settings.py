@@ -21,7 +21,7 @@ class ARTSettings:
 @dataclass(frozen=True)
 class RFPSettings:
     enabled: bool = setting(True, "off: pair logits are not propagated")
-    num_steps: int = setting(4, "the paper's K", low=1, read_if=lambda s: s.rfp.enabled)
+    num_steps: int = setting(4, "steps of Eq. 9, the paper's K", low=1, read_if=lambda s: s.rfp.enabled)
     beta: float = setting(-0.5, "β; below 0 the filter is high-pass", read_if=lambda s: s.rfp.enabled)
 
 

@@ -1,54 +1,124 @@
-"""KWGNN put together (Eq. 10 and 11)."""
+"""KWGNN put together (Eq. 10)."""
 
-from torch import nn
+from collections.abc import Iterable
+from dataclasses import dataclass
 
+import torch
+from torch import Tensor, nn
+
+from sgg_plugins.models.charts import TwoHistograms
 from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier
 from sgg_plugins.models.features import FeatureEncoder
-from sgg_plugins.models.interface import Objects, Output, RelationModel, Targets, Task
+from sgg_plugins.models.interface import Chart, Objects, Output, RelationModel, Targets, Task
 from sgg_plugins.models.kwgnn.attention import AttentionBank
 from sgg_plugins.models.kwgnn.incidence import Incidence
 from sgg_plugins.models.kwgnn.scorers import GraphRCNNScorer, PairScorer, RelMNScorer, VCTreeScorer
 from sgg_plugins.models.kwgnn.settings import KWGNNSettings
+from sgg_plugins.models.kwgnn.spectrum import spectral_energy
 from sgg_plugins.models.kwgnn.wavelets import PolynomialBank, kumaraswamy, low_pass, pagerank
-from sgg_plugins.models.layers import widen
+from sgg_plugins.models.layers import full_precision, widen
+from sgg_plugins.models.memory import require_memory
+
+_BANDS = 21  # An odd number, so that λ = 1 is the middle of a band.
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What the filters are given: φ₁(X), and the graph that it lies on."""
+
+    objects: Tensor  # [O, D]
+    pairs: Tensor  # [M, D]
+    relatedness: Tensor  # [M]: the scorer's logits
+    incidence: Incidence
 
 
 class KWGNN(RelationModel):
+    """Objects and ordered pairs are the nodes of one graph, with the Laplacian L. With their features as the rows of X,
+
+        Z_f    = filter_f(L) φ₁(X) for f = 1..F
+        hidden = φ₂([φ₁(X), Z_1, ..., Z_F])        Eq. 10
+
+    and a linear layer classifies each node from `hidden`. φ₁ and φ₂ are three layers each. An object's row of X is x_i.
+    A pair's is x_ij + b_ij + W [x_i, x_j]: the graph is undirected, so the direction has to be in the features.
+    """
+
     def __init__(self, task: Task, settings: KWGNNSettings) -> None:
         super().__init__()
-        self.settings = s = settings
-        self.features = FeatureEncoder(task, s.hidden_dim)
-        self.roles = nn.Linear(
-            s.hidden_dim, 2 * s.hidden_dim, bias=False
-        )  # The graph is undirected, so direction is a feature.
-        self.scorer = _scorer(task, s)
-        self.phi1 = _layers(s.hidden_dim, 3)
-        self.bank = _bank(s)  # includes the first linear layer of φ₂
-        self.phi2 = nn.Sequential(nn.ReLU(), *_layers(s.hidden_dim, 2))
-        self.object_classifier = ObjectClassifier(task, s.hidden_dim)
-        self.pair_classifier = nn.Sequential(
-            nn.Dropout(task.extras.dropout), nn.Linear(s.hidden_dim, task.num_predicates)
-        )
-        self.freq_bias = FrequencyBias(task) if s.frequency_bias and task.use_bias else None
+        self.settings = settings
+        width = settings.hidden_dim
+        self.features = FeatureEncoder(task, width)
+        self.roles = nn.Linear(width, 2 * width, bias=False)  # W's parts for x_i and for x_j
+        self.scorer = _scorer(task, settings)
+        self.phi1 = _layers(width, 3)
+        self.bank = _bank(settings)  # includes the first linear layer of φ₂
+        self.phi2 = nn.Sequential(nn.ReLU(), *_layers(width, 2))
+        self.object_classifier = ObjectClassifier(task, width)
+        self.pair_classifier = nn.Sequential(nn.Dropout(task.extras.dropout), nn.Linear(width, task.num_predicates))
+        self.freq_bias = FrequencyBias(task) if settings.frequency_bias and task.use_bias else None
 
     def forward(self, objects: Objects, targets: Targets | None = None) -> Output:
-        graph, losses = objects.graph, {}
-        features = self.features(objects)
-        subject, object_ = graph.ends(*self.roles(features.nodes).chunk(2, 1))
-        pairs = features.pairs + subject + object_
-
-        relatedness = self.scorer(features.nodes.detach(), pairs.detach(), objects)
-        incidence = Incidence(graph, self.scorer.weights(relatedness, graph))
-        nodes, pairs = self.bank(self.phi1(features.nodes), self.phi1(pairs), incidence)
-
+        signal = self.signal(objects)
+        nodes, pairs = self.bank(signal.objects, signal.pairs, signal.incidence)
         object_logits = self.object_classifier(self.phi2(nodes), objects)
         pair_logits = widen(self.pair_classifier(self.phi2(pairs)))
         if self.freq_bias is not None:
             pair_logits = pair_logits + self.freq_bias(object_logits, objects, targets)
 
+        losses = {}
         if targets is not None:
-            losses["loss_pair_score"] = self.scorer.loss(relatedness, graph, targets)
+            losses["loss_pair_score"] = self.scorer.loss(signal.relatedness, objects.graph, targets)
         return Output(object_logits, pair_logits, losses)
+
+    def signal(self, objects: Objects) -> Signal:
+        graph = objects.graph
+        require_memory("KWGNN", objects, self.settings.hidden_dim)
+        features = self.features(objects)
+        as_subject, as_object = self.roles(features.nodes).chunk(2, 1)
+        subject, object_ = graph.ends(as_subject, as_object)
+        pairs = features.pairs + subject + object_
+
+        # The paper's graph is pre-trained, so the scorer's loss must not shape the features.
+        relatedness = self.scorer(features.nodes.detach(), pairs.detach(), objects)
+        incidence = Incidence(graph, self.scorer.weights(relatedness, graph))
+        return Signal(self.phi1(features.nodes), self.phi1(pairs), relatedness, incidence)
+
+    def diagnose(self, batches: Iterable[tuple[Objects, Targets]]) -> list[Chart]:
+        """The filters over the spectrum of their input, and the scores that weight the graph."""
+        energies = []
+        scores = TwoHistograms(0, 1)
+        for objects, targets in batches:
+            signal = self.signal(objects)
+            energies += _energies(signal)
+            scores.add(signal.relatedness.sigmoid(), *self.scorer.truth(objects.graph, targets))
+        charts = self._spectrum_charts(energies)
+        charts += scores.charts("Pair scores behind the graph", "probability of a relation", "related", "unrelated")
+        return charts
+
+    def _spectrum_charts(self, energies: list[Tensor]) -> list[Chart]:
+        eigenvalues = (torch.arange(_BANDS, dtype=torch.float64) + 0.5) * 2 / _BANDS
+        bars = {}
+        lines = {}
+        note = ""
+        if energies:
+            bars["energy of the input"] = torch.stack(energies).mean(0).tolist()
+            note = f"The energy is the mean over {len(energies)} images, and sums to 1."
+        if isinstance(self.bank, PolynomialBank):
+            for number, response in enumerate(self.bank.response(eigenvalues), 1):
+                if response.isfinite().all():
+                    lines[f"filter {number}"] = response.tolist()
+        if not bars and not lines:
+            return []
+        labels = "eigenvalue λ of the Laplacian", "gain, or share of the energy"
+        return [Chart("Filters and the spectrum of their input", *labels, eigenvalues.tolist(), bars, lines, note)]
+
+
+def _energies(signal: Signal) -> list[Tensor]:
+    """The spectral energy [bands] of each image that has pairs."""
+    if not all(values.isfinite().all() for values in (signal.objects, signal.pairs, signal.relatedness)):
+        return []
+    with full_precision(signal.objects):
+        energy = spectral_energy(widen(signal.objects), widen(signal.pairs), signal.incidence, _BANDS)
+    return [row for row, count in zip(energy, signal.incidence.graph.counts) if count > 1 and row.isfinite().all()]
 
 
 def _layers(width: int, count: int) -> nn.Sequential:
@@ -57,19 +127,26 @@ def _layers(width: int, count: int) -> nn.Sequential:
     for _ in range(count):
         layer = nn.Linear(width, width)
         nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
-        layers.extend(nn.Sequential(layer, nn.ReLU()))
+        layers.append(layer)
+        layers.append(nn.ReLU())
     return layers
 
 
-def _bank(s: KWGNNSettings) -> nn.Module:
-    if s.filter == "gat":
-        return AttentionBank(s.hidden_dim, s.num_filters)
-    if s.filter == "gpr":
-        return PolynomialBank(s.hidden_dim, pagerank(s.num_filters), trainable=True)
-    return PolynomialBank(s.hidden_dim, {"kumaraswamy": kumaraswamy, "gnn": low_pass}[s.filter](s.num_filters))
+def _bank(settings: KWGNNSettings) -> nn.Module:
+    width = settings.hidden_dim
+    count = settings.num_filters
+    if settings.filter == "gat":
+        return AttentionBank(width, count)
+    if settings.filter == "gpr":
+        return PolynomialBank(width, pagerank(count), trainable=True)
+    if settings.filter == "gnn":
+        return PolynomialBank(width, low_pass(count))
+    return PolynomialBank(width, kumaraswamy(count))
 
 
-def _scorer(task: Task, s: KWGNNSettings) -> PairScorer:
-    if s.graph == "graph_rcnn":
-        return GraphRCNNScorer(task.num_objects, s.top_k)
-    return {"vctree": VCTreeScorer, "relmn": RelMNScorer}[s.graph](s.hidden_dim)
+def _scorer(task: Task, settings: KWGNNSettings) -> PairScorer:
+    if settings.graph == "graph_rcnn":
+        return GraphRCNNScorer(task.num_objects, settings.top_k)
+    if settings.graph == "relmn":
+        return RelMNScorer(settings.hidden_dim)
+    return VCTreeScorer(settings.hidden_dim)

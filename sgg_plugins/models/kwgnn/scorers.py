@@ -11,18 +11,26 @@ from sgg_plugins.models.losses import binary_loss
 
 
 class PairScorer(nn.Module):
-    """`forward` gives a relatedness logit for each pair [M]; `weights` turns it into the weight of the pair's edges."""
+    """`forward` takes the objects' features [O, D] and the pairs' [M, D] to a relatedness logit for each pair [M]."""
 
     def weights(self, logits: Tensor, graph: Graph) -> Tensor:
+        """[M]: the weight of each pair's two edges. No gradient passes through it."""
         raise NotImplementedError
 
-    def loss(self, logits: Tensor, graph: Graph, targets: Targets) -> Tensor:
+    def truth(self, graph: Graph, targets: Targets) -> tuple[Tensor, Tensor]:
+        """Whether each pair is related, and whether that is known. Both are [M]."""
         predicates = targets.per_pair(graph)
-        return binary_loss(logits, predicates > 0, predicates >= 0, balanced=True)
+        return predicates > 0, predicates >= 0
+
+    def loss(self, logits: Tensor, graph: Graph, targets: Targets) -> Tensor:
+        return binary_loss(logits, *self.truth(graph, targets), balanced=True)
 
 
 class VCTreeScorer(PairScorer):
-    """A symmetric score of two objects, as VCTree learns before it builds its tree. Every pair keeps its node."""
+    """A symmetric score, as VCTree learns before it builds its tree: the mean of wᵀ ReLU(W [x_i, x_j]) in both orders.
+
+    The weight is its sigmoid, so every pair keeps its edges.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -30,52 +38,63 @@ class VCTreeScorer(PairScorer):
         self.score = nn.Linear(width, 1)
 
     def forward(self, nodes: Tensor, pairs: Tensor, objects: Objects) -> Tensor:
-        subject, object_ = objects.graph.ends(*self.ends(nodes).chunk(2, 1))
-        directed = widen(self.score(F.relu(subject + object_)))[:, 0]
-        return (directed + directed[objects.graph.reverse]) / 2
+        graph = objects.graph
+        as_subject, as_object = self.ends(nodes).chunk(2, 1)
+        subject, object_ = graph.ends(as_subject, as_object)
+        directed = widen(self.score(F.relu(subject + object_))).squeeze(1)
+        return (directed + directed[graph.reverse]) / 2
 
     def weights(self, logits: Tensor, graph: Graph) -> Tensor:
         return logits.detach().sigmoid()
 
-    def loss(self, logits: Tensor, graph: Graph, targets: Targets) -> Tensor:
+    def truth(self, graph: Graph, targets: Targets) -> tuple[Tensor, Tensor]:
         """Two objects are related if either direction is, and unrelated only if both are known to be background."""
         forward = targets.per_pair(graph)
         backward = forward[graph.reverse]
         related = (forward > 0) | (backward > 0)
-        return binary_loss(logits, related, related | ((forward == 0) & (backward == 0)))
+        unrelated = (forward == 0) & (backward == 0)
+        return related, related | unrelated
+
+    def loss(self, logits: Tensor, graph: Graph, targets: Targets) -> Tensor:
+        return binary_loss(logits, *self.truth(graph, targets))
 
 
 class GraphRCNNScorer(PairScorer):
-    """Graph R-CNN's relatedness of two class distributions. An image keeps its best `top_k` pairs, and their ties."""
+    """Graph R-CNN's relatedness: an MLP of the subject's class distribution times another MLP of the object's.
+
+    An image's best `top_k` pairs, and their ties, have weight 1. The others have 0.
+    """
 
     def __init__(self, num_objects: int, top_k: int, width: int = 64) -> None:
         super().__init__()
         self.top_k = top_k
-        self.subject, self.object = (
-            nn.Sequential(nn.Linear(num_objects, width), nn.ReLU(), nn.Linear(width, width)) for _ in range(2)
-        )
+        self.subject = nn.Sequential(nn.Linear(num_objects, width), nn.ReLU(), nn.Linear(width, width))
+        self.object = nn.Sequential(nn.Linear(num_objects, width), nn.ReLU(), nn.Linear(width, width))
 
     def forward(self, nodes: Tensor, pairs: Tensor, objects: Objects) -> Tensor:
-        subject, object_ = objects.graph.ends(self.subject(objects.class_probs), self.object(objects.class_probs))
+        class_probs = objects.class_probs.detach()
+        subject, object_ = objects.graph.ends(self.subject(class_probs), self.object(class_probs))
         return (widen(subject) * object_).sum(1)
 
     def weights(self, logits: Tensor, graph: Graph) -> Tensor:
         logits = logits.detach()
-        padded = graph.pad(graph.rows(logits, -torch.inf)).masked_fill(~graph.present[..., None], -torch.inf).flatten(1)
-        last_kept = padded.topk(min(self.top_k, padded.shape[1])).values[:, -1]
+        by_image = graph.pad(graph.rows(logits, -torch.inf))  # [B, N, N]
+        by_image = by_image.masked_fill(~graph.present[..., None], -torch.inf).flatten(1)
+        last_kept = by_image.topk(min(self.top_k, by_image.shape[1])).values[:, -1]
         # Pairs of the same two classes tie up to rounding, which must not decide between them.
-        return (logits >= last_kept[graph.image[graph.subject]] - 1e-5).to(logits.dtype)
+        kept = logits >= last_kept[graph.image[graph.subject]] - 1e-5
+        return kept.to(logits.dtype)
 
 
 class RelMNScorer(PairScorer):
-    """RelMN's foreground/background classifier on the pair's own features. Background pairs are cut off."""
+    """RelMN's classifier on the pair's own features. Pairs that it calls foreground have weight 1, the others 0."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.score = nn.Sequential(nn.ReLU(), nn.Linear(width, 64), nn.ReLU(), nn.Linear(64, 1))
 
     def forward(self, nodes: Tensor, pairs: Tensor, objects: Objects) -> Tensor:
-        return widen(self.score(pairs))[:, 0]
+        return widen(self.score(pairs)).squeeze(1)
 
     def weights(self, logits: Tensor, graph: Graph) -> Tensor:
         return (logits > 0).to(logits.dtype)

@@ -8,7 +8,7 @@ from sgg_plugins.settings import setting
 @dataclass(frozen=True)
 class KWGNNSettings:
     hidden_dim: int = setting(1024, "width of every node's features", low=1)
-    num_filters: int = setting(3, "the paper's C", low=1, high=8)
+    num_filters: int = setting(3, "how many filters, the paper's C", low=1, high=8)
     filter: str = setting("kumaraswamy", "Table 4's filters", choices=("kumaraswamy", "gnn", "gat", "gpr"))
     graph: str = setting("vctree", "Table 4's graphs", choices=("vctree", "graph_rcnn", "relmn"))
     top_k: int = setting(128, "pairs that keep their edges", low=1, read_if=lambda s: s.graph == "graph_rcnn")
