@@ -48,26 +48,28 @@ class _Streamed(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         rows = ctx.saved_tensors[: ctx.row_count]
         tables = [_leaf(table) for table in ctx.saved_tensors[ctx.row_count :]]
-        totals: list[Tensor | None] = [None] * (len(rows) + len(tables) + len(ctx.parameters))
+        shared = [*tables, *ctx.parameters]
+        of_rows = {place: torch.empty_like(row) for place, row in enumerate(rows) if row.is_floating_point()}
+        totals: list[Tensor | None] = []
         for start in range(0, len(gradient), ctx.size):
             here = slice(start, start + ctx.size)
-            chunk = [_leaf(tensor[here]) for tensor in rows]
+            chunk = [_leaf(row[here]) for row in rows]
             with torch.enable_grad(), ctx.precision:
                 result = ctx.function(*chunk, *tables)
-            inputs = [*chunk, *tables, *ctx.parameters]
-            places = [place for place, tensor in enumerate(inputs) if tensor.requires_grad]
-            parts = torch.autograd.grad(result, [inputs[place] for place in places], gradient[here], allow_unused=True)
-            for place, part in zip(places, parts):
-                if part is None:
-                    continue
-                total = totals[place]
-                if place < len(rows):
-                    total = torch.empty_like(rows[place]) if total is None else total
-                    total[here] = part
-                else:
-                    total = part if total is None else total + part
-                totals[place] = total
-        return None, None, None, None, *totals
+            inputs = [*(chunk[place] for place in of_rows), *shared]
+            parts = torch.autograd.grad(result, inputs, gradient[here], allow_unused=True)
+            for whole, part in zip(of_rows.values(), parts):
+                whole[here] = part
+            totals = _summed(totals, parts[len(of_rows) :])
+        return None, None, None, None, *(of_rows.get(place) for place in range(len(rows))), *totals
+
+
+def _summed(totals: Sequence[Tensor | None], parts: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """With one operator for all tensors. The parameters that the function does not use have None in both lists."""
+    if not totals:
+        return list(parts)
+    sums = iter(torch._foreach_add([x for x in totals if x is not None], [x for x in parts if x is not None]))
+    return [None if total is None else next(sums) for total in totals]
 
 
 def _leaf(tensor: Tensor) -> Tensor:
