@@ -58,7 +58,7 @@ def beside_host(mode: str, images: int) -> dict[str, float]:
     cfg = stock.stock_config(stock.MODES[mode])
     from maskrcnn_benchmark.data.datasets.evaluation.vg.vg_eval import do_vg_evaluation
 
-    from sgg_plugins.backends.host import datasets, evaluation, visual_genome
+    from sgg_plugins.host import evaluation, own_loop, visual_genome
 
     scenes, predictions = zip(*(example(number, mode) for number in range(images)))
     split = Split("generated", stock.VOCABULARY, list(scenes))
@@ -72,7 +72,7 @@ def beside_host(mode: str, images: int) -> dict[str, float]:
         recalls.append(summarise(evaluator, facts).metrics["R@100"])
 
     def host() -> None:
-        dataset = datasets.SceneDataset(cfg, split)
+        dataset = own_loop.dataset_class()(cfg, split)
         recalls.append(100 * do_vg_evaluation(cfg, dataset, results, None, logging.getLogger(), ("relations",)))
 
     own, theirs = (harness.measure(side, "cpu", 3)["seconds"] / images for side in (ours, host))

@@ -1,9 +1,7 @@
 """The host, or the official HL-Net's fork of it, with nothing of ours but the fixes that make it run."""
 
 import sys
-from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -11,11 +9,16 @@ import numpy as np
 from harness import HEAD, OBJECTS, PREDICATES
 
 from sgg_plugins.data.statistics import Statistics
-from sgg_plugins.data.word_vectors import word_vectors
+from sgg_plugins.data.word_vectors import WordVectors
+from sgg_plugins.host import patches
+from sgg_plugins.host.building import HostStatistics
+from sgg_plugins.host.importing import host_module, loaded_host_modules
+from sgg_plugins.host.location import require_host
+from sgg_plugins.models.registry import PREDICTORS
 from sgg_plugins.structures import Vocabulary
 
 VOCABULARY = Vocabulary(tuple(f"o{i}" for i in range(OBJECTS)), tuple(f"p{i}" for i in range(PREDICATES)))
-STATISTICS = Statistics(VOCABULARY, np.ones((OBJECTS, OBJECTS, PREDICATES), np.int64))
+STATISTICS = Statistics.from_dense(VOCABULARY, np.ones((OBJECTS, OBJECTS, PREDICATES), np.int64))
 # As in the official training scripts.
 OFFICIAL = [f"{HEAD}.PREDICTOR", "HLNetPredictor", f"{HEAD}.MP_LAYER_NUM", 5, f"{HEAD}.PPR_ALPHA", -0.5]
 MODES = {
@@ -31,18 +34,19 @@ def stock_config(options: list[Any]) -> Any:
     absent = [name for name in ("imp", "dill", "ipdb") if find_spec(name) is None]
     sys.modules.update({name: ModuleType(name) for name in absent}, tensorboardX=SimpleNamespace(SummaryWriter=None))
     sys.modules["maskrcnn_benchmark.layers.cython_nms"] = SimpleNamespace(cython_nms=None)
-    root: Path = import_module("sgg_plugins.backends.host").ROOT
-    from maskrcnn_benchmark.config import cfg
-
-    from sgg_plugins.backends.host.datasets import host_statistics
-
-    cfg.merge_from_file(root / "configs" / "e2e_relation_X_101_32_8_FPN_1x.yaml")
-    cfg.merge_from_list(options)
-    import_module("maskrcnn_benchmark.modeling.detector")
+    patches.install()
     for name in absent:
         del sys.modules[name]
-    for name, module in list(sys.modules.items()):
-        if name.startswith("maskrcnn_benchmark.modeling.roi_heads.relation_head."):
-            module.get_dataset_statistics = lambda cfg: host_statistics(cfg, STATISTICS)
-            module.obj_edge_vectors = lambda names, wv_dir, wv_dim, **_: word_vectors(names, wv_dim, None)
+    cfg = host_module("config").cfg
+    cfg.merge_from_file(require_host() / "configs" / "e2e_relation_X_101_32_8_FPN_1x.yaml")
+    cfg.merge_from_list(options)
+    for module in loaded_host_modules():
+        if ".relation_head." in module.__name__:
+            module.get_dataset_statistics = lambda cfg: HostStatistics(cfg, STATISTICS)
+            module.obj_edge_vectors = lambda names, wv_dir, wv_dim, **_: WordVectors().of(names, wv_dim)
+    # The official HL-Net's predictor has the name of ours, which `install` has just entered.
+    predictors = host_module("modeling.roi_heads.relation_head.roi_relation_predictors")
+    if hasattr(predictors, "HLNetPredictor"):
+        host_module("modeling.registry").ROI_RELATION_PREDICTOR["HLNetPredictor"] = predictors.HLNetPredictor
+        PREDICTORS.pop("HLNetPredictor", None)
     return cfg

@@ -7,31 +7,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sgg_plugins.backends.predictors import register_predictor
-    from sgg_plugins.backends.resolve import load_config
-    from sgg_plugins.commands.generator import SceneGraph, SceneGraphGenerator
+    from sgg_plugins.config.loading import load_config, register
+    from sgg_plugins.data.datasets import register_dataset
+    from sgg_plugins.detectors.interface import register_detector
     from sgg_plugins.errors import UserError
+    from sgg_plugins.generator import SceneGraph, SceneGraphGenerator
+    from sgg_plugins.models.registry import register_predictor
+    from sgg_plugins.relation.criterion import register_loss
+    from sgg_plugins.settings import setting
     from sgg_plugins.structures import Triplet
 
-__version__ = "0.1.0"
-__all__ = ["SceneGraph", "SceneGraphGenerator", "Triplet", "UserError", "load_config", "register", "register_predictor"]
+__version__ = "0.2.0"
+__all__ = [
+    "SceneGraph",
+    "SceneGraphGenerator",
+    "Triplet",
+    "UserError",
+    "load_config",
+    "register",
+    "register_dataset",
+    "register_detector",
+    "register_loss",
+    "register_predictor",
+    "setting",
+]
 
 _MODULES = {
-    "SceneGraph": "commands.generator",
-    "SceneGraphGenerator": "commands.generator",
+    "SceneGraph": "generator",
+    "SceneGraphGenerator": "generator",
     "Triplet": "structures",
     "UserError": "errors",
-    "load_config": "backends.resolve",
-    "register_predictor": "backends.predictors",
+    "load_config": "config.loading",
+    "register": "config.loading",
+    "register_dataset": "data.datasets",
+    "register_detector": "detectors.interface",
+    "register_loss": "relation.criterion",
+    "register_predictor": "models.registry",
+    "setting": "settings",
 }
-
-
-def register() -> None:
-    """Make the host importable, and add the predictors, config keys and data set names to it.
-
-    Call it before importing `maskrcnn_benchmark`. Calling it again does no harm.
-    """
-    import_module("sgg_plugins.backends.host.registry").register()
 
 
 def __getattr__(name: str) -> Any:

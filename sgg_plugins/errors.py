@@ -8,6 +8,10 @@ class UserError(Exception):
     """Bad input or a missing prerequisite. The message names the cause and the remedy; the CLI shows no traceback."""
 
 
+class Stopped(BaseException):
+    """The process was asked to end, as by SIGTERM, and has saved its work."""
+
+
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence naming the choice nearest to a mistyped name, or nothing if none is near."""
     by_lower = {choice.lower(): choice for choice in choices}

@@ -26,6 +26,15 @@ class Vocabulary:
 
 
 @dataclass(frozen=True)
+class Detected:
+    """One image's detections, best first."""
+
+    boxes: np.ndarray  # [N, 4] float32: x1, y1, x2, y2 in the original's pixels, not clipped
+    labels: np.ndarray  # [N] int64, from 1
+    scores: np.ndarray  # [N] float32
+
+
+@dataclass(frozen=True)
 class Scene:
     """One annotated image."""
 
@@ -36,6 +45,7 @@ class Scene:
     labels: np.ndarray  # [N]
     relations: np.ndarray  # [T, 3]: subject, object, predicate
     verbatim: bool = False  # Use the stored pixels without EXIF rotation or size check, as the host does for VG.
+    detected: Detected | None = None  # from a detections file
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from sgg_plugins.backends.location import VARIABLE, find_host
+from sgg_plugins.experiments import local, worker
+from sgg_plugins.host.location import VARIABLE, find_host
 from tests import support
 from tests.host import tiny
 
@@ -57,3 +60,14 @@ def error(capsys):
         return capsys.readouterr().err
 
     return run
+
+
+@pytest.fixture
+def jobs_in_process(monkeypatch):
+    """compare's jobs run in the test's own process, which saves importing PyTorch for each."""
+
+    def start(job, environment):
+        worker.carry_out(job)
+        return SimpleNamespace(poll=lambda: 0, wait=lambda: 0, returncode=0, stdin=None)
+
+    monkeypatch.setattr(local, "start", start)

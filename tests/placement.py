@@ -5,7 +5,7 @@ refuse what CUDA's would refuse. It checks placement and counts waits; it says n
 """
 
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
 import torch
@@ -79,7 +79,7 @@ class PretendedGpu(TorchFunctionMode):
 @contextmanager
 def pretended_gpu():
     with (
-        patch.multiple(torch.cuda, device_count=lambda: 1, set_device=lambda _: None),
+        patch.multiple(torch.cuda, device_count=lambda: 1, device=lambda _: nullcontext(), synchronize=lambda _: None),
         torch.backends.cudnn.flags(enabled=False),
         PretendedGpu() as gpu,
     ):

@@ -8,10 +8,12 @@ from unittest.mock import patch
 
 import torch
 
-from sgg_plugins import load_config
 from sgg_plugins.cli import main
+from sgg_plugins.config.loading import resolve
 from sgg_plugins.data import demo, layout
 from sgg_plugins.engine import runs
+from sgg_plugins.engine.opening import Workspace
+from sgg_plugins.engine.runtime import Runtime
 
 PROJECT = Path(__file__).parents[1]
 HEAD = "MODEL.ROI_RELATION_HEAD"
@@ -66,11 +68,26 @@ def small(root, output, *options, config="demo/hlnet.yaml"):
 
 
 def config(arguments):
-    return load_config(arguments[1], arguments[2:])
+    return resolve(arguments[1], arguments[2:])
 
 
 def train(arguments):
-    return runs.train(config(arguments))
+    return runs.train(config(arguments)).result
+
+
+def tested(arguments):
+    """The folder of a test's result."""
+    return runs.test(config(arguments)).result_folder
+
+
+def new_model(config):
+    """A model as training would start it, and its training split."""
+    workspace = Workspace(Runtime.alone(config))
+    return workspace.new_model(config)[0], workspace.catalog.checked(config, config.train_name).split
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def cli(*arguments):

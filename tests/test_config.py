@@ -3,19 +3,20 @@ from pathlib import Path
 import pytest
 
 from sgg_plugins import UserError, load_config
-from sgg_plugins.backends import open_backend
-from sgg_plugins.config.defaults import PLUGIN_KEYS
+from sgg_plugins.config import keys
 from sgg_plugins.config.layers import CONFIG_DIR
-from sgg_plugins.config.values import flatten
-from sgg_plugins.data.statistics import Statistics
-from tests.evaluation.noisy import vocabulary
-from tests.support import HEAD, NARROW, PROJECT
+from sgg_plugins.config.loading import resolve
+from sgg_plugins.engine.solver import Schedule
+from sgg_plugins.models.registry import PREDICTORS
+from sgg_plugins.settings.values import flatten
+from tests import support
+from tests.support import HEAD, PROJECT
 
 ABLATIONS = sorted(path.relative_to(CONFIG_DIR).as_posix() for path in CONFIG_DIR.glob("ablations/*/*.yaml"))
 ON_HOST = ["hlnet_fast.yaml", "kwgnn_fast.yaml", "ablations/proposals64.yaml"]
 ON_HOST += [
     f"{path.parent.name}/{path.name}"
-    for folder in ("vgg16", "open_images")
+    for folder in ("vgg16", "open_images", "gqa200", "psg")
     for path in sorted((CONFIG_DIR / folder).iterdir())
 ]
 
@@ -29,8 +30,8 @@ def test_an_ablation_lies_over_any_data_set_and_changes_only_its_model(name):
 
 def test_the_ablations_build_different_models_for_every_row_of_the_papers_tables():
     def settings(name):
-        backend = open_backend(load_config(["layout/hlnet.yaml", name], NARROW))
-        return backend.build_model(Statistics.blank(vocabulary(3, 3)), pretrained=False).predictor.settings
+        config = resolve(["layout/hlnet.yaml", name])
+        return PREDICTORS[config.head.predictor].settings(config)
 
     assert len(ABLATIONS) == 8 + 3 + 4 + 4 + 12
     assert len(set(map(settings, ABLATIONS))) == len(ABLATIONS) - 3 - 2  # The whole model is a row of several tables.
@@ -38,8 +39,9 @@ def test_the_ablations_build_different_models_for_every_row_of_the_papers_tables
 
 def test_the_papers_models_are_one_config_away():
     paper = flatten(load_config(["custom/hlnet.yaml", "ablations/paper.yaml"]))
-    additions = [key for key in PLUGIN_KEYS if "EXTRAS" in key or key.endswith(("FREQUENCY_BIAS", "FOCAL_ALPHA"))]
-    assert all(paper[key] == PLUGIN_KEYS[key] for key in additions)
+    declared = keys.declared_settings()
+    additions = [key for key in declared if "EXTRAS" in key or key.endswith(("FREQUENCY_BIAS", "FOCAL_ALPHA"))]
+    assert [key for key in additions if paper[key] != declared[key].default] == []
 
 
 @pytest.mark.host
@@ -51,7 +53,12 @@ def test_the_host_configs_resolve(name):
 
 def test_every_key_is_in_the_manual():
     manual = (PROJECT / "docs" / "configuration.md").read_text(encoding="utf-8")
-    assert [key for key in PLUGIN_KEYS if f"`{key.removeprefix(HEAD + '.')}`" not in manual] == []
+    shipped = {
+        key
+        for key in keys.declared_settings()
+        if not key.startswith(keys.keys_of_other_plugins(resolve("demo/hlnet.yaml")))
+    }
+    assert sorted(key for key in shipped if f"`{key.removeprefix(HEAD + '.')}`" not in manual) == []
 
 
 @pytest.mark.parametrize(
@@ -93,6 +100,14 @@ def test_ordinary_spellings_work_in_files_and_on_the_command_line(tmp_path, key,
         (["SOLVER.MAX_ITER", "1.5"], "must be a whole number"),
         (["SOLVER.IMS_PER_BATCH", "0"], "must be at least 1"),
         (["DTYPE", "fp16"], "float32, float16, bfloat16"),
+        (["INPUT.MIN_SIZE_TRAIN", "-5"], "INPUT.MIN_SIZE_TRAIN must be at least 1"),
+        (["INPUT.MIN_SIZE_TRAIN", "()"], "INPUT.MIN_SIZE_TRAIN must hold at least one"),
+        (["SOLVER.MOMENTUM", "-1"], "SOLVER.MOMENTUM must be between 0 and 1"),
+        (["SOLVER.STEPS", "(5, -1)"], "SOLVER.STEPS must be at least 0"),
+        ([f"{HEAD}.LOSS.TYPE", "focl"], "Did you mean focal"),
+        ([f"{HEAD}.MP_LAYER_NUM", "5", f"{HEAD}.PPR_ALPHA", "-0.5"], "HLNET.ART.NUM_LAYERS and PPR_ALPHA .*RFP.BETA"),
+        ([f"{HEAD}.LOSS.FOCAL_ALPHA", "1", f"{HEAD}.KWGNN.FOCAL_ALPHA", "2"], "are one setting"),
+        (["DATASETS.FOLDS", "3", "DATASETS.FOLD", "3"], "a FOLD below that"),
         (["SEED"], "SEED has no value"),
         (["SEED", "1", "--skip-test"], "before the KEY VALUE"),
         (["DATASETS.TEST", "costum_val"], "Did you mean custom_val"),
@@ -130,3 +145,34 @@ def test_a_section_that_appears_twice_keeps_both_parts(tmp_path):
 def test_the_output_folder_names_data_set_predictor_and_mode():
     cfg = load_config(["custom/kwgnn.yaml", "modes/sgcls.yaml"], ["DATASETS.ROOT", "data/kitchen/"])
     assert Path(cfg.OUTPUT_DIR) == Path("output/kitchen/KWGNNPredictor-sgcls")
+
+
+@pytest.mark.parametrize("section", ["KWGNN", "LOSS"])
+def test_the_focal_keys_have_two_names(section):
+    head = load_config("layout/kwgnn.yaml", [f"{HEAD}.{section}.FOCAL_GAMMA", 3]).MODEL.ROI_RELATION_HEAD
+    assert (head.LOSS.TYPE, head.LOSS.FOCAL_GAMMA, head.KWGNN.FOCAL_GAMMA) == ("focal", 3, 3)
+
+
+@pytest.mark.host
+def test_the_recipes_follow_their_sources():
+    def recipe(predictor, *files):
+        return resolve(["hlnet.yaml", *files], [f"{HEAD}.PREDICTOR", predictor])
+
+    hlnet = recipe("HLNetPredictor").solver
+    in_images = [steps * hlnet.ims_per_batch for steps in (hlnet.max_iter, hlnet.val_period, hlnet.warmup_iters)]
+    assert in_images == [40000 * 12, 2000 * 12, 500 * 12]
+    assert Schedule(recipe("KWGNNPredictor").solver, epoch_length=14431).validation_period == 14431
+    assert [recipe("IMPPredictor", *files).solver.base_lr for files in ((), ["modes/sgcls.yaml"])] == [0.01, 0.001]
+    assert recipe("VCTreePredictor").values[f"{HEAD}.CONTEXT_HIDDEN_DIM"] == 1024
+
+
+@pytest.mark.host
+def test_an_fpn_needs_sizes_that_it_can_halve():
+    with pytest.raises(UserError, match="SIZE_DIVISIBILITY must be a multiple of 32"):
+        load_config("hlnet.yaml", ["DATALOADER.SIZE_DIVISIBILITY", 5])
+
+
+@pytest.mark.host
+def test_loading_a_config_does_not_touch_the_host():
+    code = f"import sys, sgg_plugins; sgg_plugins.load_config('hlnet.yaml', ['{HEAD}.PREDICTOR', 'MotifPredictor']);"
+    assert support.python("-c", code + "print([n for n in sys.modules if 'maskrcnn' in n or 'apex' in n])") == "[]\n"

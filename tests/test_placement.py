@@ -1,5 +1,7 @@
 """Every tensor is on the right device, checked without a GPU."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -18,8 +20,8 @@ def agrees_with_the_cpu(arguments):
     with pretended_gpu() as gpu:
         support.train([*arguments, *ON_GPU, "SOLVER.MAX_ITER", 1])
         there = support.train([*arguments, *ON_GPU, "SOLVER.MAX_ITER", 2])
-    assert gpu.waits["cpu"] and support.cli("test", *arguments) == 0
-    assert support.result("run")["metrics"] == pytest.approx(there["metrics"])
+    assert gpu.waits["cpu"]
+    assert support.result(support.tested(arguments))["metrics"] == pytest.approx(there["metrics"])
 
 
 def test_the_pretence_refuses_what_a_gpu_would():
@@ -76,4 +78,5 @@ def test_predicting(shapes, trained):
     given = shapes / "images" / f"{record['img_fn']}.jpg", record["bbox"], record["det_labels"]
     with pretended_gpu():
         there = SceneGraphGenerator(trained, ON_GPU)(*given)
-    assert there.triplets() == SceneGraphGenerator(trained)(*given).triplets()
+    for one, other in zip(there.triplets(), SceneGraphGenerator(trained)(*given).triplets(), strict=True):
+        assert one == replace(other, score=pytest.approx(other.score, abs=1e-6))

@@ -5,3 +5,5 @@ DATASETS:
   TEST: [openimage_v4_val]
 MODEL:
   PRETRAINED_DETECTOR_CKPT: checkpoints/pretrained_faster_rcnn/oiv4_det.pth
+  ROI_RELATION_HEAD:
+    REFINE_LABELS: False  # PySGG's protocol, which both papers follow, reports the detector's labels.

@@ -1,4 +1,7 @@
 # The paper's "Training Details". It does not say how many epochs.
+MODEL:
+  ROI_RELATION_HEAD:
+    LOSS: {TYPE: focal}  # Eq. 11
 SOLVER:
   OPTIMIZER: Adam
   IMS_PER_BATCH: 4
@@ -8,6 +11,7 @@ SOLVER:
   WARMUP_ITERS: 0
   EPOCHS: 15
   STEP_EPOCHS: 5
+  VAL_EPOCHS: 1
   GAMMA: 0.1
   PRE_VAL: False
   SCHEDULE: {TYPE: WarmupEpochStepLR}

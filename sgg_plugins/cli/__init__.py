@@ -8,7 +8,7 @@ from importlib import import_module
 
 from sgg_plugins import __version__
 from sgg_plugins.cli import converting, running, scoring
-from sgg_plugins.errors import UserError
+from sgg_plugins.errors import Stopped, UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command continues from what was saved.", file=sys.stderr)
         return 130
+    except Stopped:
+        print("Stopped. The same command continues from what was saved.", file=sys.stderr)
+        return 143
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -35,6 +38,9 @@ def _parser() -> argparse.ArgumentParser:
 
     train = command("train", "Train a model, or resume its run, and then test it.")
     train.add_argument("--skip-test", action="store_true", help="do not test the final model")
+    train.add_argument(
+        "--accept-changed-code", action="store_true", help="go on with a run although its model's code has changed"
+    )
     running.add_config(train)
     running.add_config(command("test", "Test MODEL.WEIGHT if it is given, else the run in OUTPUT_DIR."))
     scoring.add_evaluate(command("evaluate", "Score a predictions file from any model."))

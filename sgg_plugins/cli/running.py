@@ -38,7 +38,23 @@ def add_compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--logit-adjustment", nargs="+", type=float, default=[], metavar="STRENGTH", help="also test each run so"
     )
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; default: 1")
+    parser.add_argument("--folds", type=int, metavar="N", help="cross-validate over the training and validation images")
+    parser.add_argument(
+        "--grid",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=A,B",
+        help="a sweep, ranked by the validation score",
+    )
+    parser.add_argument("--metrics", nargs="+", metavar="NAME", help="the table's columns, such as R@100 mR@100")
+    parser.add_argument("--jobs", type=int, help="jobs at a time; default: one, or one for each of --gpus")
+    parser.add_argument("--gpus", nargs="+", type=int, metavar="ID", help="give each job one of these GPUs")
+    parser.add_argument(
+        "--slurm", nargs="*", metavar="KEY=VALUE", help="submit the jobs to SLURM, with options such as partition=gpu"
+    )
+    parser.add_argument("--alone", action="store_true", help="never let several runs share a job and its detector")
+    parser.add_argument("--dry-run", action="store_true", help="print what would run, and change nothing")
     parser.add_argument("--output", type=Path, default=Path("output/compare"), metavar="DIR", help="runs and report")
     add_overrides(parser)
 
@@ -47,6 +63,16 @@ def add_predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN_DIR", help="a run's folder, or one of its checkpoints")
     parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--boxes", type=Path, metavar="FILE", help="records in the data set layout (PredCls, SGCls)")
+    parser.add_argument("--detections", type=Path, metavar="FILE", help="any detector's output, as a COCO results list")
+    parser.add_argument(
+        "--config-file", action="append", default=[], metavar="FILE", help="for a checkpoint of the host"
+    )
+    parser.add_argument(
+        "--classes",
+        type=Path,
+        metavar="FILE",
+        help="its class names: a VG dicts file or categories_dict.json; default: VG150",
+    )
     parser.add_argument("--top", type=int, default=10, help="triplets to list and draw for each image; default: 10")
     parser.add_argument("--output", type=Path, required=True, metavar="DIR")
     add_overrides(parser)

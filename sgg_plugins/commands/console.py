@@ -2,22 +2,44 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
+from sgg_plugins.config.layers import command_line_layer
 from sgg_plugins.engine.progress import console_handler, logging_to
+from sgg_plugins.engine.run import Run, explained
 from sgg_plugins.errors import UserError
 from sgg_plugins.reports.scores import print_scores
+from sgg_plugins.settings.config import Config
+
+_OF_CUSTOM_EVALUATION = ("TEST.CUSTUM_EVAL", "TEST.CUSTUM_PATH", "DETECTED_SGG_DIR", "OUTPUT_DIR", "MODEL.WEIGHT")
 
 
-def run_and_report(work: Callable[[], dict[str, Any] | None]) -> None:
+def run_and_report(work: Callable[[Config], Run], config: Config) -> None:
     """Under torchrun only the first process speaks."""
+    if config.values.get("TEST.CUSTUM_EVAL"):
+        raise UserError(f"In place of TEST.CUSTUM_EVAL, run:\n  {_predict_command(config)}")
     with logging_to(console_handler() if os.environ.get("RANK", "0") == "0" else logging.NullHandler()):
         try:
-            result = work()
-        except torch.cuda.OutOfMemoryError:
-            raise UserError("The GPU ran out of memory. Raise SOLVER.ACCUMULATE, or set DTYPE float16.") from None
-    if result:
-        print_scores(result)
+            run = work(config)
+        except torch.OutOfMemoryError as error:
+            raise UserError(explained(error)) from None
+    if run.result:
+        print_scores(run.result)
+        print(f"The result is in {run.result_folder}.")
+
+
+def _predict_command(config: Config) -> str:
+    values, request = config.values, config.request
+    output = values["DETECTED_SGG_DIR"]
+    words = ["sgg-plugins", "predict", config.model.weight or config.output_dir, values["TEST.CUSTUM_PATH"]]
+    words += [word for file in request.files for word in ("--config-file", file)]
+    words += ["--output", "output/pictures" if output == "." else output]
+    kept = {
+        key: value
+        for key, value in command_line_layer(request.options).values.items()
+        if key not in _OF_CUSTOM_EVALUATION
+    }
+    return shlex.join(words + ["--set"] * bool(kept) + [word for item in kept.items() for word in item])

@@ -6,40 +6,43 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 import numpy as np
-from yacs.config import CfgNode
+import torch
 
-from sgg_plugins.backends import open_backend
-from sgg_plugins.backends.base import Backend
-from sgg_plugins.backends.resolve import load_config
+from sgg_plugins.config import keys
+from sgg_plugins.config.loading import resolve
 from sgg_plugins.data import statistics
-from sgg_plugins.engine import checks, runs
+from sgg_plugins.data.catalog import Catalog
+from sgg_plugins.engine import checks
 from sgg_plugins.engine.checks import Finding, check
+from sgg_plugins.engine.opening import Workspace
+from sgg_plugins.engine.runtime import Runtime, computing_as
 from sgg_plugins.evaluation.breakdowns import heterophily
 from sgg_plugins.evaluation.matching import Boxes, Triplets
+from sgg_plugins.settings.config import Config
 from sgg_plugins.structures import Split
 
 
 def run(arguments: Namespace) -> int:
     problems = 0
-    for finding in _findings(load_config(arguments.config_file, arguments.opts)):
+    for finding in _findings(resolve(arguments.config_file, arguments.opts)):
         print(f"{'ok' if finding.ok else 'PROBLEM':8}{finding.topic:12}{finding.text}", flush=True)
         problems += not finding.ok
     print(f"{problems} to fix. The demo needs no set-up: {checks.DEMO_COMMAND}" if problems else "Ready to train.")
     return 1 if problems else 0
 
 
-def _findings(cfg: CfgNode) -> Iterator[Finding]:
+def _findings(config: Config) -> Iterator[Finding]:
     packages = ", ".join(f"{name} {version(name)}" for name in ("sgg-plugins", "torch", "torchvision", "timm", "numpy"))
     yield Finding("Versions", True, f"Python {platform.python_version()}, {packages}")
-    names = runs.split_names(cfg, with_test=True)
-    found = list(checks.prerequisites(cfg, names, from_scratch=not cfg.MODEL.WEIGHT))
+    names = checks.split_names(config, with_test=True)
+    found = list(checks.prerequisites(config, names, from_scratch=not config.model.weight))
     yield from found
     if any(not finding.ok for finding in found if finding.topic == "Host"):
         return
-    backend, splits = open_backend(cfg), {}
+    catalog, splits = Catalog(), {}
 
     def read(name: str) -> str:
-        splits[name] = checks.read_checked(backend, name)
+        splits[name] = catalog.checked(config, name).split
         return statistics.describe(splits[name])
 
     data_is_there = all(finding.ok for finding in found if finding.topic == "Data")
@@ -51,7 +54,7 @@ def _findings(cfg: CfgNode) -> Iterator[Finding]:
         yield from (Finding("Overlap", False, text) for s in splits.values() if (text := checks.overlap(training, s)))
         yield from _summary(training)
         if all(finding.ok for finding in found):
-            yield check("Model", lambda: _model(cfg, backend, training))
+            yield check("Model", lambda: _model(config, catalog))
 
 
 def _summary(split: Split) -> Iterator[Finding]:
@@ -78,6 +81,10 @@ def _summary(split: Split) -> Iterator[Finding]:
     )
 
 
-def _model(cfg: CfgNode, backend: Backend, training: Split) -> str:
-    model, _ = runs.start_run(cfg, backend, training)
-    return f"{cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR} builds, with {model.trainable_parameters():,} trainable parameters"
+def _model(config: Config, catalog: Catalog) -> str:
+    cpu = torch.device("cpu")
+    with computing_as(config, cpu):
+        model, _ = Workspace(Runtime(cpu, torch.float32), catalog).new_model(config)
+    unread = keys.unread_keys(config, model.keys_read)
+    remark = f". It does not read {', '.join(unread)}" if unread else ""
+    return f"{config.head.predictor} builds, with {model.count_trainable():,} trainable parameters{remark}"

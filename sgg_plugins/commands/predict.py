@@ -1,97 +1,210 @@
 """sgg-plugins predict"""
 
+import hashlib
+import os
 from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
-from sgg_plugins.commands.generator import SceneGraphGenerator
-from sgg_plugins.data.images import image_problem, is_image, upright_size
+from sgg_plugins.data import layout
+from sgg_plugins.data.catalog import NOTHING_DETECTED
+from sgg_plugins.data.detections import read_detections
+from sgg_plugins.data.images import examine, is_image, upright_size, without_suffix
 from sgg_plugins.data.predictions import FILE_NAME, to_line
 from sgg_plugins.data.records import read_records
+from sgg_plugins.engine import checkpoints, folders
 from sgg_plugins.engine.progress import progress_bar
 from sgg_plugins.errors import UserError, some
 from sgg_plugins.evaluation.metrics import METRICS_FILE
 from sgg_plugins.evaluation.ranking import prune
-from sgg_plugins.files import atomic_write, write_text
+from sgg_plugins.files import atomic_write, read_json, write_json, write_text
+from sgg_plugins.generator import SceneGraphGenerator
 from sgg_plugins.structures import Scene
+
+RECORD_FILE, TRIPLETS_FILE, PICTURE_SUFFIX = "predict.json", "triplets.txt", ".graph.jpg"
+_NO_ANNOTATIONS = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 3), np.int64)
 
 
 def run(arguments: Namespace) -> None:
     output, images = arguments.output, _find_images(arguments.images)
     if arguments.top < 1:
         raise UserError("--top must be at least 1.")
-    if (output / METRICS_FILE).exists():
-        raise UserError(f"{output} holds a run's test results, which would be overwritten. Choose another --output.")
-    generator = SceneGraphGenerator(arguments.run, arguments.opts)
-    if (generator.mode == "sgdet") == bool(arguments.boxes):
-        remedy = "finds its own boxes. Leave out --boxes" if arguments.boxes else "needs boxes. Pass --boxes FILE"
-        raise UserError(f"This {generator.mode} run {remedy}.")
-    scenes = _with_boxes(images, arguments.boxes, generator) if arguments.boxes else _without_boxes(images)
+    if (output / METRICS_FILE).exists() or checkpoints.holds_checkpoints(output):
+        raise UserError(f"{output} holds a run, whose test results would be overwritten. Choose another --output.")
+    generator = SceneGraphGenerator(arguments.run, arguments.opts, arguments.config_file, arguments.classes)
+    scenes, problems = _scenes(images, arguments, generator)
+    contents = {}
+    for name, scene in list(scenes.items()):
+        problem, digest = examine(scene)
+        if problem and digest:  # The image is sound, so the record is at fault.
+            raise UserError(f"{arguments.boxes}, record {scene.name}: {problem}")
+        if problem:
+            problems.append(problem)
+            del scenes[name]
+        else:
+            contents[name] = _content_digest(scene, digest)
 
-    lines = []
+    if scenes:
+        record = {
+            "identity": generator.identity(),
+            "labels": generator.labels,
+            "notes": generator.notes,
+            "images": contents,
+        }
+        _refuse_another_output(output, record)
+        with folders.locked(output):
+            write_json(output / RECORD_FILE, record)
+            problems += _write(scenes, generator, output, arguments.top)
+    if problems:
+        listed = "".join(f"\n  {problem}" for problem in problems[:20])
+        raise UserError(f"{len(problems)} of the images have no result{'; the others have' if scenes else ''}:{listed}")
+
+
+def _write(scenes: dict[str, Scene], generator: SceneGraphGenerator, output: Path, top: int) -> list[str]:
+    """Returns what was wrong with the images that failed after all."""
+    remarks = [f"With {', '.join(generator.labels)}."] * bool(generator.labels) + generator.notes
+    lines, problems = [*remarks, ""] if remarks else [], []
     with atomic_write(output / FILE_NAME) as file, progress_bar(shown=True) as progress:
         task = progress.add_task("Predicting", total=len(scenes), status="")
-        for stem, scene in scenes.items():
-            graph = generator.for_scene(scene)
-            # With given boxes, A@K may ask for any pair.
-            file.write(to_line(graph.prediction if arguments.boxes else prune(graph.prediction, None, graph.nms_iou)))
-            graph.save_picture(output / f"{stem}.graph.jpg", arguments.top)
-            lines += [scene.name, *([f"  {t}" for t in graph.triplets(arguments.top)] or ["  no relation"]), ""]
+        for name, scene in scenes.items():
             progress.advance(task)
-    write_text(output / "triplets.txt", "\n".join(lines))
-    if len(scenes) <= 3:
-        print("\n".join(lines))
-    print(f"Wrote {FILE_NAME}, triplets.txt and a picture per image ({len(scenes)}) to {output}.")
+            try:
+                graph = generator.for_scene(scene)
+                graph.save_picture(output / f"{name}{PICTURE_SUFFIX}", top)
+            except UserError as error:
+                problems.append(str(error))
+                continue
+            # With given boxes, A@K may ask for any pair.
+            file.write(
+                to_line(prune(graph.prediction, None, graph.nms_iou) if graph.mode == "sgdet" else graph.prediction)
+            )
+            lines += [scene.name, *([f"  {triplet}" for triplet in graph.triplets(top)] or ["  no relation"]), ""]
+    write_text(output / TRIPLETS_FILE, "\n".join(lines))
+    print(*(lines if len(scenes) <= 3 else remarks), sep="\n", end="\n" if remarks or len(scenes) <= 3 else "")
+    print(f"Wrote {FILE_NAME}, {TRIPLETS_FILE} and a picture per image ({len(scenes) - len(problems)}) to {output}.")
+    return problems
+
+
+def _content_digest(scene: Scene, image: bytes) -> str:
+    given = [scene.boxes, scene.labels, *(vars(scene.detected).values() if scene.detected else ())]
+    return hashlib.sha256(image + b"".join(array.tobytes() for array in given)).hexdigest()[:16]
+
+
+def _refuse_another_output(output: Path, record: dict[str, Any]) -> None:
+    """The same model may write its images again, with or without further ones. Anything else would lose a result."""
+    if (output / RECORD_FILE).is_file():
+        earlier = read_json(output / RECORD_FILE)
+        if isinstance(earlier, dict) and earlier.get("identity") == record["identity"]:
+            if earlier["images"].items() <= record["images"].items():
+                return
+            raise UserError(f"{output} holds the scene graphs of other images or boxes. Choose another --output.")
+    elif not any((output / name).exists() for name in (FILE_NAME, TRIPLETS_FILE)) and not any(
+        output.rglob(f"*{PICTURE_SUFFIX}")
+    ):
+        return
+    raise UserError(f"{output} holds the output of another model, or of other options. Choose another --output.")
 
 
 def _find_images(given: list[Path]) -> dict[str, Path]:
-    """Each image under a name of its own: its stem, made longer only where two share one."""
-    found, skipped = {}, []
+    """Each image under its path from the folder that was given, without the extension where that leaves no doubt."""
+    found: dict[Path, str] = {}
+    skipped = []
     for path in given:
         if not path.exists():
             raise UserError(f"There is no image or folder {path}.")
-        for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-            if file.is_file() and is_image(file) and not file.name.endswith(".graph.jpg"):
-                found[file.absolute()] = file
-            else:
-                skipped.append(file.name)
+        listed = path.suffix.lower() == ".json" and path.is_file()  # as the host's TEST.CUSTUM_PATH may be
+        for file in sorted(path.rglob("*")) if path.is_dir() else _listed_images(path) if listed else [path]:
+            name = file.relative_to(path).as_posix() if path.is_dir() else file.name
+            if is_image(file) and not (file.is_dir() or name.endswith(PICTURE_SUFFIX) or "/." in f"/{name}"):
+                found.setdefault(Path(os.path.abspath(file)), name)  # noqa: PTH100  (It keeps links as they are.)
+            elif not file.is_dir():
+                skipped.append(name)
     if skipped:
         print(f"Skipped what is not an input image: {some(skipped, 20)}.")
     if not found:
         raise UserError(f"There is no image in {some([str(path) for path in given])}.")
-    stems, names = (Counter(getattr(p, part).lower() for p in found) for part in ("stem", "name"))
+    if len(set(found.values())) < len(found):  # Two of the given folders have a file of one name.
+        common = os.path.commonpath(list(found))
+        found = {file: file.relative_to(common).as_posix() for file in found}
+    uses = Counter(spelling.lower() for name in found.values() for spelling in (name, without_suffix(name)))
     return {
-        p.stem if stems[p.stem.lower()] == 1 else p.name if names[p.name.lower()] == 1 else f"{number}-{p.name}": p
-        for number, p in enumerate(found.values(), 1)
+        without_suffix(name) if uses[without_suffix(name).lower()] == 1 else name: file for file, name in found.items()
     }
 
 
-def _without_boxes(images: dict[str, Path]) -> dict[str, Scene]:
-    nothing = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 3), np.int64)
-    return {name: Scene(name, path, upright_size(path), *nothing) for name, path in images.items()}
+def _listed_images(path: Path) -> list[Path]:
+    names = read_json(path)
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise UserError(f"{path} is neither an image nor a JSON list of image paths.")
+    return list(map(Path, names))
 
 
-def _with_boxes(images: dict[str, Path], file: Path, generator: SceneGraphGenerator) -> dict[str, Scene]:
-    """Match records and images by the end of the image's path. Either may be more than the other."""
-    optional = ("rel",) if generator.mode == "predcls" else ("rel", "det_labels")
-    records = {scene.name: scene for scene in read_records(file, generator.vocabulary, Path, optional)[0]}
-    scenes: dict[str, Scene] = {}
+def _scenes(
+    images: dict[str, Path], arguments: Namespace, generator: SceneGraphGenerator
+) -> tuple[dict[str, Scene], list[str]]:
+    """The scene of each image, and what is wrong with those that have none."""
+    finds_boxes = generator.finds_boxes or arguments.detections
+    if not finds_boxes and (generator.mode == "sgdet" or not arguments.boxes):
+        flags = "--detections FILE" if generator.mode == "sgdet" else "--boxes FILE or --detections FILE"
+        raise UserError(f"This {generator.mode} run needs boxes. Pass {flags}.")
+    scenes, problems = {}, []
+    if arguments.boxes:  # With detected boxes, the records are only the truth that is drawn.
+        optional = ("rel",) if generator.mode == "predcls" or finds_boxes else ("rel", "det_labels")
+        records = {
+            scene.name: scene for scene in read_records(arguments.boxes, generator.vocabulary, Path, optional)[0]
+        }
+        scenes = {
+            name: replace(records[key], path=images[name])
+            for name, key in _match(images, records, arguments.boxes).items()
+        }
+    unmatched = [name for name in images if name not in scenes]
+    if unmatched and not finds_boxes:
+        print(f"Skipped {len(unmatched)} images that have no record in {arguments.boxes}: {some(unmatched)}.")
+    for name in unmatched if finds_boxes else ():
+        try:
+            scenes[name] = Scene(name, images[name], upright_size(images[name]), *_NO_ANNOTATIONS)
+        except UserError as error:
+            problems.append(str(error))
+    if arguments.detections:
+        detected = read_detections(arguments.detections, generator.vocabulary, _data_set_around(images))
+        keys = _match(images, detected, arguments.detections)
+        scenes = {
+            name: replace(scene, detected=detected.get(keys.get(name, ""), NOTHING_DETECTED))
+            for name, scene in scenes.items()
+        }
+    return scenes, problems
+
+
+def _data_set_around(images: dict[str, Path]) -> Path | None:
+    """The converted data set that all the images belong to, if any, since a detections file may use its COCO ids."""
+    common = Path(os.path.commonpath(list(images.values())))
+    root = next((folder.parent for folder in (common, *common.parents) if folder.name == "images"), None)
+    converted = root and any(layout.coco_ids_file(root, split).exists() for split in layout.list_splits(root))
+    return root if converted else None
+
+
+def _match(images: dict[str, Path], records: dict[str, Any], file: Path) -> dict[str, str]:
+    """Each image's key among the records, by the end of its path. Either side may have more than the other."""
+    endings = {
+        name: [str(PurePosixPath(*path.parts[start:])) for start in range(len(path.parts))]
+        for name, path in images.items()
+    }
+    exact = {ending for own in endings.values() for ending in own}
+    matched: dict[str, str] = {}
     owners: dict[str, Path] = {}
-    for name, path in images.items():
-        parts = path.absolute().parts
-        endings = (Path(*parts[start:]) for start in range(len(parts)))
-        spellings = (form.as_posix() for ending in endings for form in (ending, ending.with_suffix("")))
-        if record := next((records[spelling] for spelling in spellings if spelling in records), None):
-            if owners.setdefault(record.name, path) != path:
-                raise UserError(f"{file}: the record {record.name} fits both {owners[record.name]} and {path}.")
-            scenes[name] = replace(record, path=path)
-            if problem := image_problem(scenes[name]):
-                raise UserError(f"{file}, record {record.name}: {problem}")
-    if not scenes:
-        raise UserError(f"No img_fn in {file} names one of the images, such as {next(iter(images))}.")
-    if unmatched := [name for name in images if name not in scenes]:
-        print(f"Skipped {len(unmatched)} images that have no record in {file}: {some(unmatched)}.")
-    return scenes
+    for name, own in endings.items():
+        # The record cat.jpg belongs to cat.jpg, not to cat.jpg.webp without its extension.
+        spellings = (
+            form for ending in own for form in (ending, without_suffix(ending)) if form == ending or form not in exact
+        )
+        if key := next((spelling for spelling in spellings if spelling in records), None):
+            if owners.setdefault(key, images[name]) != images[name]:
+                raise UserError(f"{file}: the record {key} fits both {owners[key]} and {images[name]}.")
+            matched[name] = key
+    if not matched:
+        raise UserError(f"No img_fn or image_id in {file} names one of the images, such as {next(iter(images))}.")
+    return matched

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from sgg_plugins.backends.resolve import load_config
 from sgg_plugins.commands.console import run_and_report
+from sgg_plugins.config.loading import resolve
 from sgg_plugins.engine import runs
 
 
 def run(arguments: Namespace) -> None:
-    run_and_report(lambda: runs.test(load_config(arguments.config_file, arguments.opts)))
+    run_and_report(runs.test, resolve(arguments.config_file, arguments.opts))

@@ -19,8 +19,8 @@ def split_names(root: Path) -> list[str]:
 def read_split(root: Path, split: str) -> Split:
     if not _is_visual_genome(root):
         return layout.read_split(root, split)
-    from sgg_plugins.backends.host import visual_genome
-    from sgg_plugins.backends.vg_files import VisualGenomeFiles
+    from sgg_plugins.host import visual_genome
+    from sgg_plugins.host.visual_genome import VisualGenomeFiles
 
     return visual_genome.read_split(VisualGenomeFiles.under(root), f"VG_{split}", True, False)
 
@@ -42,7 +42,7 @@ def training_facts(root: Path | None, vocabulary: Vocabulary) -> TrainingFacts:
 
 def read_host_results(path: Path, root: Path | None, split: str) -> tuple[Split, list]:
     """An eval_results.pytorch has its own truth. The data set, or else VG150, supplies the names."""
-    from sgg_plugins.backends.host import evaluation, visual_genome
+    from sgg_plugins.host import evaluation, visual_genome
 
     vocabulary = read_split(root, split).vocabulary if root else visual_genome.vg150_vocabulary()
     return evaluation.read_eval_results(path, vocabulary)
@@ -51,13 +51,13 @@ def read_host_results(path: Path, root: Path | None, split: str) -> tuple[Split,
 def _is_visual_genome(root: Path) -> bool:
     if layout.vocabulary_file(root).exists():
         return False
-    from sgg_plugins.backends.vg_files import VisualGenomeFiles
+    from sgg_plugins.host.visual_genome import VisualGenomeFiles
 
     return VisualGenomeFiles.under(root).graphs.exists()
 
 
 def _published_zero_shot(vocabulary: Vocabulary) -> np.ndarray | None:
-    from sgg_plugins.backends.host import visual_genome
+    from sgg_plugins.host import visual_genome
 
     return visual_genome.zero_shot_triplets(vocabulary)
 

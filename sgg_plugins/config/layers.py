@@ -8,13 +8,17 @@ from typing import Any
 import yaml
 from yacs.config import CfgNode
 
-from sgg_plugins.config.values import assign
 from sgg_plugins.errors import UserError, did_you_mean
 from sgg_plugins.files import read_text
+from sgg_plugins.settings.values import assign
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+PACKAGE_DIR = Path(__file__).resolve().parents[1]
+CONFIG_DIR = PACKAGE_DIR / "configs" if (PACKAGE_DIR / "configs").is_dir() else PACKAGE_DIR.parent / "configs"
 
+# The packaged files that have changed since format 1, as they were. Its runs keep the settings that they began with.
+FORMAT_1_DIR = CONFIG_DIR / "format_1"
+
+CONFIG_FILE = "config.yml"  # in a run's folder
 HOST_PREFIX = "host://"
 CONFIG_DIR_TOKEN = "{config_dir}"  # In a value, stands for the folder of its file.
 
@@ -24,6 +28,10 @@ class Layer:
     source: str  # a file's path, host://NAME for a file of the host's that is not read yet, or "Command line"
     values: dict[str, Any]  # by dotted key
 
+    @property
+    def is_packaged(self) -> bool:
+        return Path(self.source).resolve().is_relative_to(CONFIG_DIR)
+
 
 def find_config(name: str, beside: Path = Path()) -> Path:
     """A file by its path or, failing that, a packaged one such as demo/hlnet.yaml or configs/demo/hlnet.yaml."""
@@ -31,15 +39,20 @@ def find_config(name: str, beside: Path = Path()) -> Path:
         if path.is_file():
             return path
     packaged = [path.relative_to(CONFIG_DIR).as_posix() for path in CONFIG_DIR.rglob("*.yaml")]
+    packaged = [other for other in packaged if not other.startswith(FORMAT_1_DIR.name)]
     raise UserError(f"There is no config file {name}.{did_you_mean(name, packaged)}")
 
 
-def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[Layer]:
+def read_layers(path: Path, format_1: bool = False, including: tuple[Path, ...] = ()) -> list[Layer]:
     """A file's bases, in order, and then the file."""
     if path.resolve() in including:
         raise UserError(f"{path} inherits from itself through _BASE_.")
+    stored = path
+    if format_1 and path.resolve().is_relative_to(CONFIG_DIR):
+        earlier = FORMAT_1_DIR / path.resolve().relative_to(CONFIG_DIR)
+        stored = earlier if earlier.is_file() else path
     try:
-        root = yaml.compose(read_text(path), yaml.SafeLoader)
+        root = yaml.compose(read_text(stored), yaml.SafeLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(root, yaml.MappingNode):
@@ -52,7 +65,7 @@ def read_layers(path: Path, including: tuple[Path, ...] = ()) -> list[Layer]:
         if base.startswith(HOST_PREFIX):
             layers.append(Layer(base, {}))
         else:
-            layers += read_layers(find_config(base, path.parent), (*including, path.resolve()))
+            layers += read_layers(find_config(base, path.parent), format_1, (*including, path.resolve()))
     return [*layers, Layer(str(path), values)]
 
 

@@ -1,116 +1,84 @@
-"""Values and combinations that cannot work, refused before anything is built."""
+"""Combinations of settings that cannot work, refused before anything is built."""
 
-import math
+from collections.abc import Iterator
 
-from yacs.config import CfgNode
+from sgg_plugins.data.datasets import dataset_of, parse_name
+from sgg_plugins.detectors.interface import DETECTORS
+from sgg_plugins.errors import UserError
+from sgg_plugins.host.visual_genome import VisualGenome
+from sgg_plugins.models.registry import PREDICTORS
+from sgg_plugins.settings.config import Config
+from sgg_plugins.settings.declaring import choose
+from sgg_plugins.settings.head import HEAD
+from sgg_plugins.settings.solver import PLATEAU
 
-from sgg_plugins.config import derived
-from sgg_plugins.config.defaults import HEAD
-from sgg_plugins.config.values import assign, flatten
-from sgg_plugins.errors import UserError, did_you_mean
-from sgg_plugins.structures import MAX_BOXES
-
-_CHOICES = {
-    "BACKEND": ("host", "builtin"),
-    "DTYPE": ("float32", "float16", "bfloat16"),
-    f"{HEAD}.WORD_VECTORS": ("glove", "learned"),
-    f"{HEAD}.KWGNN.FILTER": ("kumaraswamy", "gnn", "gat", "gpr"),
-    f"{HEAD}.KWGNN.GRAPH": ("vctree", "graph_rcnn", "relmn"),
-    "SOLVER.OPTIMIZER": ("SGD", "Adam", "AdamW"),
-    "SOLVER.WARMUP_METHOD": ("linear", "constant"),
-    "SOLVER.SCHEDULE.TYPE": ("WarmupReduceLROnPlateau", "WarmupMultiStepLR", "WarmupEpochStepLR", "WarmupCosineLR"),
-    "TEST.EVALUATOR": ("streaming", "host"),
-    "DATASETS.TO_TEST": ("train", "val", "test"),
-}
-
-# By the end of the key's name.
-_RANGES = {
-    ("_DIM", "_PERIOD", "IMS_PER_BATCH", "MAX_ITER", "STEP_EPOCHS", "ACCUMULATE", "KEEP_CHECKPOINTS"): (1, math.inf),
-    ("NUM_STEPS", "TOP_K", "MASK_CHANNELS", "BACKBONE.STRIDE", "BATCH_SIZE_PER_IMAGE"): (1, math.inf),
-    ("BOX_HEAD.POOLER_RESOLUTION", "SIZE_TEST", "MAX_SIZE_TRAIN"): (1, math.inf),
-    ("NUM_LAYERS", ".EPOCHS", "_LR", "LR_FACTOR", "WEIGHT_DECAY", "WARMUP_ITERS", "NUM_WORKERS", "_MB"): (0, math.inf),
-    ("FOCAL_ALPHA", "FOCAL_GAMMA", "FOREGROUND_LOSS", "LOGIT_ADJUSTMENT"): (0, math.inf),
-    ("TAU", "EDGE_MIN_IOU", "DROPOUT", "BOX_JITTER", "KNEE", "LATE_FREQUENCY", "POSITIVE_FRACTION", "IOU_THRESHOLD"): (
-        0,
-        1,
-    ),
-    ("MIRROR_PROB",): (-1, 1),
-    ("NUM_FILTERS",): (1, 8),
-    ("SEED",): (0, 2**32 - 1),
-    ("ROI_HEADS.DETECTIONS_PER_IMG",): (1, MAX_BOXES),
-}
+_FPN_STRIDE = 32
 
 
-def choose(key: str, value: str, choices: tuple[str, ...]) -> str:
-    """The choice that `value` spells, in any case."""
-    for choice in choices:
-        if choice.lower() == value.lower():
-            return choice
-    raise UserError(f"{key} must be one of {', '.join(choices)}, not {value!r}.{did_you_mean(value, choices)}")
+def validate(config: Config) -> None:
+    for role in ("train", "val", "test"):
+        names = getattr(config.datasets, role)
+        may_be_empty = role == "val" and config.datasets.to_test != "val"
+        if len(names) > 1 or not (names or may_be_empty):
+            raise UserError(f"DATASETS.{role.upper()} must name one data set, such as custom_{role}, not {names}.")
+    if config.model.detector:
+        choose("MODEL.DETECTOR", config.model.detector, tuple(DETECTORS))
+    if entry := PREDICTORS.get(config.head.predictor):
+        entry.settings(config)  # A settings class may check its own combinations.
+    for problem in _problems(config):
+        raise UserError(problem)
 
 
-def validate(cfg: CfgNode) -> None:
-    """Check each value, and spell each choice in its one way."""
-    for key, value in flatten(cfg).items():
-        if key in _CHOICES and value is not None:
-            assign(cfg, key, choose(key, value, _CHOICES[key]))
-        for endings, (low, high) in _RANGES.items():
-            if key.endswith(endings) and not low <= value <= high:
-                allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-                raise UserError(f"{key} must be {allowed}, not {value}.")
-    if cfg.MODEL.BACKBONE.CONV_BODY.lower() in ("none", "null"):
-        cfg.MODEL.BACKBONE.CONV_BODY = "none"
-    for role in ("TRAIN", "VAL", "TEST"):
-        names = cfg.DATASETS[role]
-        if len(names) != 1 and (names or role != "VAL"):
-            raise UserError(f"DATASETS.{role} must name one data set, such as custom_{role.lower()}, not {names}.")
-        for name in names:
-            derived.parse_dataset_name(name)
-    for wrong, message in _conflicts(cfg):
-        if wrong:
-            raise UserError(message)
+def _problems(config: Config) -> Iterator[str]:
+    head, test = config.head, config.test
+    names = (*config.datasets.train, *config.datasets.val, *config.datasets.test)
+    if len({parse_name(name)[0] for name in names}) > 1:
+        yield f"DATASETS.TRAIN, VAL and TEST must be splits of one data set, not {', '.join(names)}."
+    if config.solver.to_val and not config.datasets.val:
+        yield "DATASETS.VAL is empty. Name a split, or set SOLVER.TO_VAL False."
+    folds = config.datasets.folds
+    if folds and (folds < 2 or config.datasets.fold >= folds or config.datasets.val in ((), config.datasets.train)):
+        yield "Cross-validation needs DATASETS.FOLDS of at least 2, a FOLD below that, and a split in DATASETS.VAL."
+    if folds and config.solver.schedule.type == PLATEAU:
+        yield f"Cross-validation leaves no split to validate on, which {PLATEAU} needs. Choose another schedule."
+    if head.use_gt_object_label and not head.use_gt_box:
+        yield f"Detected boxes have no true labels. For SGDet, also set {HEAD}.USE_GT_OBJECT_LABEL False."
+    if config.detector_kind == "trained" and (not config.has_pixels or "trained" not in DETECTORS):
+        yield "SGDet needs a detector. Give any detector's output as DATASETS.DETECTIONS, or use a backbone."
+    if config.backend == "builtin" and config.host_backbone:
+        yield "MODEL.BACKBONE.CONV_BODY needs BACKEND host, unless it is timm/<name>, pixels or none."
+    if not config.input.min_size_train:
+        yield "INPUT.MIN_SIZE_TRAIN must hold at least one size, such as (600,)."
+
+    if test.evaluator == "host" and not (config.backend == "host" and isinstance(dataset_of(config), VisualGenome)):
+        yield "TEST.EVALUATOR host scores Visual Genome only, with BACKEND host. Use TEST.EVALUATOR streaming."
+    if test.evaluator == "host" and test.relation.nms:
+        yield "The host's evaluator has no relation NMS. Use TEST.EVALUATOR streaming."
+    divisibility = config.values.get("DATALOADER.SIZE_DIVISIBILITY", _FPN_STRIDE)
+    has_fpn = config.host_backbone and "FPN" in config.model.backbone.conv_body
+    if has_fpn and (divisibility == 0 or divisibility % _FPN_STRIDE):
+        yield f"With an FPN, DATALOADER.SIZE_DIVISIBILITY must be a multiple of {_FPN_STRIDE}, not {divisibility}."
+    for key in ("INPUT.PIXEL_MEAN", "INPUT.PIXEL_STD"):
+        values = config.values.get(key, [1, 1, 1])
+        if len(values) != 3 or (key.endswith("STD") and min(values) <= 0):
+            yield f"{key} must be three numbers, one for each colour, and no deviation may be 0; not {values}."
 
 
-def _conflicts(cfg: CfgNode) -> list[tuple[bool, str]]:
-    head, solver, mode = cfg.MODEL.ROI_RELATION_HEAD, cfg.SOLVER, derived.mode(cfg)
-    hlnet, builtin = head.HLNET, cfg.BACKEND == "builtin"
-    names = (*cfg.DATASETS.TRAIN, *cfg.DATASETS.VAL, *cfg.DATASETS.TEST)
-    return [
-        (
-            head.USE_GT_OBJECT_LABEL and not head.USE_GT_BOX,
-            f"Detected boxes have no true labels. For SGDet, also set {HEAD}.USE_GT_OBJECT_LABEL False.",
-        ),
-        (
-            mode == "sgdet" and not derived.needs_detector(cfg),
-            "SGDet needs a detector: use BACKEND host with one of the host's backbones, as configs/hlnet.yaml does.",
-        ),
-        (
-            builtin and derived.needs_detector(cfg),
-            "On the builtin backend MODEL.BACKBONE.CONV_BODY is timm/<name>, pixels or none. Others need BACKEND host.",
-        ),
-        (builtin and any(map(derived.is_visual_genome, names)), "Visual Genome needs BACKEND host."),
-        (
-            len({derived.parse_dataset_name(name)[0] for name in names}) > 1,
-            f"DATASETS.TRAIN, VAL and TEST must be splits of one data set, not {', '.join(names)}.",
-        ),
-        (
-            cfg.TEST.EVALUATOR == "host" and not derived.is_visual_genome(cfg.DATASETS.TEST[0]),
-            "TEST.EVALUATOR host scores Visual Genome only. Use TEST.EVALUATOR streaming.",
-        ),
-        (
-            cfg.TEST.EVALUATOR == "host" and cfg.TEST.RELATION.NMS,
-            "The host's evaluator has no relation NMS. Use TEST.EVALUATOR streaming.",
-        ),
-        (
-            hlnet.ART.NUM_LAYERS == 0 and (hlnet.ART.ENABLED or hlnet.RFP.ENABLED or hlnet.HMP.ENABLED),
-            "ART, RFP and HMP need at least one attention layer. Switch all three off, or raise ART.NUM_LAYERS.",
-        ),
-        (
-            solver.TO_VAL and not cfg.DATASETS.VAL,
-            "DATASETS.VAL is empty. Name a split, or set SOLVER.TO_VAL False.",
-        ),
-        (
-            cfg.MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO < 1,
-            "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO must be at least 1. The host's relation configs use 2.",
-        ),
-    ]
+def refuse_unsupported(config: Config) -> None:
+    """The host's features that the engine does not drive."""
+    own_loop = "Use the host's own loop after sgg_plugins.register()."
+    remedies = {
+        "MODEL.ATTRIBUTE_ON": f"{own_loop} It needs all of Visual Genome, since the host's reader takes no subset.",
+        **dict.fromkeys(("MODEL.MASK_ON", "MODEL.KEYPOINT_ON", "MODEL.RETINANET_ON", "MODEL.RPN_ONLY"), own_loop),
+        "TEST.BBOX_AUG.ENABLED": own_loop,
+        "MODEL.FLIP_AUG": "It mirrors images but not their boxes. Set INPUT.MIRROR_PROB.",
+    }
+    for key, remedy in remedies.items():
+        if config.values.get(key):
+            raise UserError(f"{key} is not supported. {remedy}")
+    if not config.values.get("MODEL.RELATION_ON", True):
+        raise UserError(
+            "MODEL.RELATION_ON is off, as in a config that trains the detector. Use sgg-plugins train-detector."
+        )
+    if config.test.adjustment_knee and not config.test.logit_adjustment:
+        raise UserError("TEST.ADJUSTMENT_KNEE does nothing alone. Also set TEST.LOGIT_ADJUSTMENT, usually to 1.")

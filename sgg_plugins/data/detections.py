@@ -16,19 +16,10 @@ from sgg_plugins.data.images import without_suffix
 from sgg_plugins.data.records import ClassReader, read_name, read_numbers, xywh_problem
 from sgg_plugins.errors import UserError
 from sgg_plugins.files import read_json
-from sgg_plugins.structures import Vocabulary
+from sgg_plugins.structures import Detected, Vocabulary
 
 FIELDS = ("image_id", "category_id", "bbox", "score")
 _USE_NAMES = "Write the image's file name as image_id and the class's name as category_id."
-
-
-@dataclass(frozen=True)
-class Detected:
-    """One image's detections, best first."""
-
-    boxes: np.ndarray  # [N, 4] float32: x1, y1, x2, y2 in the original's pixels, not clipped
-    labels: np.ndarray  # [N] int64, from 1
-    scores: np.ndarray  # [N] float32
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,10 @@ def convert_hint(path: Path) -> str | None:
 
 
 def read_vocabulary(root: Path) -> Vocabulary:
-    path = vocabulary_file(root)
+    return read_vocabulary_file(vocabulary_file(root))
+
+
+def read_vocabulary_file(path: Path) -> Vocabulary:
     content = read_json(path)
     lists = []
     for key in ("obj", "rel"):

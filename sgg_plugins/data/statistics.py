@@ -5,46 +5,66 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sgg_plugins.structures import Split, Vocabulary
+from sgg_plugins.structures import Scene, Split, Vocabulary
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Counts of the training split. A model that is about to load a checkpoint can do with blank ones."""
+    """How often the training split has each subject class, object class and predicate.
+
+    Only cells that occur are listed, by their position in the flattened [K, K, P] table. As in the host, background
+    counts every ordered pair, related or not, plus one.
+    """
 
     vocabulary: Vocabulary
-    counts: np.ndarray  # [K, K, C]: subject class, object class, predicate
+    keys: np.ndarray  # ascending
+    values: np.ndarray
+    predicate_counts: list[int] | None = None  # of all its relations, background first; None if they are unknown
 
     @classmethod
     def blank(cls, vocabulary: Vocabulary) -> "Statistics":
-        objects = len(vocabulary.objects)
-        counts = np.zeros((objects, objects, len(vocabulary.predicates)), np.int64)
-        counts[..., 0] = 1
-        return cls(vocabulary, counts)
+        return cls(vocabulary, np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+    @classmethod
+    def from_dense(cls, vocabulary: Vocabulary, table: np.ndarray) -> "Statistics":
+        listed = table > 0
+        listed[..., 0] = (table[..., 0] > 1) | listed[..., 1:].any(2)
+        keys = np.flatnonzero(listed)
+        return cls(vocabulary, keys, table.ravel()[keys], [0, *table[..., 1:].sum((0, 1)).tolist()])
 
     @classmethod
     def of(cls, split: Split, overlapping_only: bool) -> "Statistics":
-        """Background counts every ordered pair, related or not, plus one.
+        """With `overlapping_only` this is the host's table: only pairs of overlapping boxes count."""
+        vocabulary, width = split.vocabulary, len(split.vocabulary.predicates)
+        keys, values = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        for first in range(0, len(split.scenes), 8192):  # in parts, to bound the memory
+            cells = [_cells(scene, vocabulary, overlapping_only) for scene in split.scenes[first : first + 8192]]
+            keys, values = _counted_in(keys, values, np.concatenate(cells))
+        keys, values = _counted_in(keys, values, np.unique(keys // width) * width)  # the "plus one"
+        return cls(vocabulary, keys, values, predicate_counts(split))
 
-        With `overlapping_only` this is the host's table: only pairs of overlapping boxes count, and an image with no
-        such relation does not count at all.
-        """
-        counts = cls.blank(split.vocabulary).counts
-        for scene in split.scenes:
-            relations, counted = scene.relations, ~np.eye(len(scene.boxes), dtype=bool)
-            if overlapping_only:
-                a, b = scene.boxes[:, None], scene.boxes
-                shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).min(2)
-                relations = relations[shared[relations[:, 0], relations[:, 1]] > -1]  # Touching is enough here.
-                counted = counted & (shared > 0) if (counted & (shared > 0)).any() else counted
-            if len(relations):
-                subjects, objects = np.nonzero(counted)
-                np.add.at(counts, (scene.labels[subjects], scene.labels[objects], np.zeros_like(objects)), 1)
-                np.add.at(counts, (*scene.labels[relations[:, :2]].T, relations[:, 2]), 1)
-        return cls(split.vocabulary, counts)
 
-    def log_frequencies(self) -> np.ndarray:
-        return np.log(self.counts / self.counts.sum(2, keepdims=True) + 1e-3).astype(np.float32)
+def _cells(scene: Scene, vocabulary: Vocabulary, overlapping_only: bool) -> np.ndarray:
+    """The table's cell for each pair and each relation that counts. An image without such a relation has none."""
+    relations = scene.relations
+    counted = ~np.eye(len(scene.boxes), dtype=bool)
+    if overlapping_only:
+        a, b = scene.boxes[:, None], scene.boxes
+        shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).min(2)
+        relations = relations[shared[relations[:, 0], relations[:, 1]] > -1]  # Touching is enough here.
+        if (counted & (shared > 0)).any():
+            counted &= shared > 0
+    if len(relations) == 0:
+        return np.zeros(0, np.int64)
+    first_cell = (scene.labels[:, None] * len(vocabulary.objects) + scene.labels) * len(vocabulary.predicates)
+    return np.concatenate([first_cell[counted], first_cell[relations[:, 0], relations[:, 1]] + relations[:, 2]])
+
+
+def _counted_in(keys: np.ndarray, values: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The table with one more count for each entry of `cells`."""
+    new_keys, new_values = np.unique(cells, return_counts=True)
+    merged, place = np.unique(np.concatenate([keys, new_keys]), return_inverse=True)
+    return merged, np.bincount(place, np.concatenate([values, new_values])).astype(np.int64)
 
 
 def class_triplets(split: Split) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,24 +24,59 @@ def glove_file(folder: str, dim: int) -> Path:
     )
 
 
-def word_vectors(names: Sequence[str], dim: int, glove_dir: str | None) -> Tensor:
-    """[len(names), dim], by the host's rule: the name's vector, else its longest word's, else a random one."""
-    vectors = torch.randn(len(names), dim)
-    if glove_dir is not None:
-        spellings = [(name, name.lower(), max(name.lower().split(" "), key=len)) for name in names]
-        known = _look_up(glove_file(glove_dir, dim), dim, frozenset(word for words in spellings for word in words))
-        for row, words in zip(vectors, spellings):
-            row.copy_(next((known[word] for word in words if word in known), row))
-    return vectors
+class WordVectors:
+    """GloVe's vectors from a folder or, without a folder, from those that a checkpoint kept.
+
+    Other words get random ones. `used` holds each vector that was found, under "<width> <word>".
+    """
+
+    def __init__(self, folder: str | None = None, used: dict[str, Tensor] | None = None) -> None:
+        self.folder = folder
+        self.used = dict(used or {})
+
+    def find(self, word: str, dim: int) -> Tensor | None:
+        """The word's vector, or else that of its lower case."""
+        for spelling in (word, word.lower()):
+            name = f"{dim} {spelling}"
+            if name not in self.used and self.folder is not None:
+                vector = _look_up(glove_file(self.folder, dim), spelling, dim)
+                self.used |= {} if vector is None else {name: vector}
+            if name in self.used:
+                return self.used[name]
+        return None
+
+    def of(self, names: Sequence[str], dim: int) -> Tensor:
+        """[len(names), dim], by the host's rule: the name's vector, else its longest word's, else a random one."""
+        vectors = torch.randn(len(names), dim)
+        for row, name in zip(vectors, names):
+            for word in (name, max(name.split(" "), key=len)):
+                if (found := self.find(word, dim)) is not None:
+                    row.copy_(found)
+                    break
+        return vectors
 
 
-@lru_cache(maxsize=4)
-def _look_up(path: Path, dim: int, words: frozenset[str]) -> dict[str, Tensor]:
+def _look_up(path: Path, word: str, dim: int) -> Tensor | None:
     try:
-        if path.suffix == ".pt":
-            index, table, _ = torch.load(path, map_location="cpu", weights_only=True)
-            return {word: table[index[word]].clone().view(dim) for word in words & index.keys()}
-        lines = (line.partition(" ") for line in read_text(path).split("\n"))
-        return {w: torch.tensor([float(x) for x in rest.split()]).view(dim) for w, _, rest in lines if w in words and w}
+        entry = _index(path, path.stat().st_mtime_ns).get(word)
+        if entry is None:
+            return None
+        numbers = [float(number) for number in entry.split()] if isinstance(entry, str) else entry().tolist()
+        return torch.tensor(numbers).view(dim)
     except (ValueError, RuntimeError, EOFError):
         raise UserError(f"{path} is damaged, or its vectors do not have {dim} numbers. Unpack it again.") from None
+
+
+@lru_cache(maxsize=1)
+def _index(path: Path, modified: int) -> dict[str, Any]:
+    """For each word, the rest of its line, or a function that gives its row."""
+    if path.suffix == ".pt":
+        rows, table, _ = torch.load(path, map_location="cpu", weights_only=True)
+        return {word: lambda row=row: table[row] for word, row in rows.items()}
+    lines = (line.partition(" ") for line in read_text(path).split("\n"))
+    return {word: numbers for word, _, numbers in lines if word}
+
+
+def release_glove() -> None:
+    """Give back the memory of the file that was read last."""
+    _index.cache_clear()

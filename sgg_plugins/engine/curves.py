@@ -17,10 +17,7 @@ class Curves:
 
             self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=state.iteration + 1)
 
-    def __enter__(self) -> "Curves":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self.writer:
             self.writer.close()
 

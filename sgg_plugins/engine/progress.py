@@ -20,14 +20,21 @@ class _Stdout(logging.Handler):
 
 
 @contextmanager
-def logging_to(handler: logging.Handler) -> Iterator[None]:
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
+def logging_to(handler: logging.Handler, logger: logging.Logger = log) -> Iterator[None]:
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
     try:
         yield
     finally:
-        log.removeHandler(handler)
+        logger.removeHandler(handler)
         handler.close()
+
+
+def run_logger() -> logging.Logger:
+    """A logger of one run's own, whose lines also go to `log`."""
+    logger = logging.Logger("sgg_plugins.run", logging.INFO)
+    logger.parent = log
+    return logger
 
 
 def console_handler() -> logging.Handler:

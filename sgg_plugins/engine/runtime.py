@@ -1,9 +1,11 @@
-"""Processes, devices, precision and seeds."""
+"""Processes, devices, precision, seeds and signals. Whatever is changed in the process here is put back afterwards."""
 
 import os
 import random
+import signal
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -11,9 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from yacs.config import CfgNode
 
-from sgg_plugins.errors import UserError
+from sgg_plugins.machine import find_device
+from sgg_plugins.models.routes import fast_routes
+from sgg_plugins.settings.config import Config
+
+stop_request = threading.Event()  # Once it is set, training saves at its next step and raises Stopped.
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,8 @@ class Runtime:
     world_size: int = 1
 
     @classmethod
-    def alone(cls, cfg: CfgNode) -> "Runtime":
-        return cls(find_device(cfg.MODEL.DEVICE), getattr(torch, cfg.DTYPE))
+    def alone(cls, config: Config) -> "Runtime":
+        return cls(find_device(config.model.device), getattr(torch, config.dtype))
 
     @property
     def is_main(self) -> bool:
@@ -48,40 +53,77 @@ class Runtime:
         dist.all_gather_object(values, value)
         return values
 
+    def must_stop(self) -> bool:
+        """Whether any process was asked to end. All get the same answer."""
+        return any(self.gather(stop_request.is_set()))
 
-def find_device(name: str) -> torch.device:
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise UserError(f"MODEL.DEVICE must be cpu, cuda or cuda:<number>, not {name}.")
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index)
-        if device.index >= torch.cuda.device_count():
-            raise UserError(
-                f"There is no {device}: PyTorch sees {torch.cuda.device_count()} GPUs. Try MODEL.DEVICE cpu."
-            )
-    return device
+    def wait_for_device(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
 
 
 @contextmanager
-def start_runtime(cfg: CfgNode) -> Iterator[Runtime]:
+def start_runtime(config: Config) -> Iterator[Runtime]:
     """Join the other processes if torchrun started this one."""
-    alone = Runtime.alone(cfg)
+    alone = Runtime.alone(config)
     on_gpu = alone.device.type == "cuda"
-    if on_gpu:
-        torch.cuda.set_device(alone.device)
-    else:  # Otherwise the gradients of the host's indexing are summed in the order in which threads finish.
-        torch.use_deterministic_algorithms(True, warn_only=True)
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield alone
+    with ExitStack() as stack:
+        stack.enter_context(torch.cuda.device(alone.device) if on_gpu else _deterministic())
+        stack.enter_context(computing_as(config, alone.device))
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            yield alone
+            return
+        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(hours=2))
+        yield Runtime(alone.device, alone.dtype, dist.get_rank(), dist.get_world_size())
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+@contextmanager
+def computing_as(config: Config, device: torch.device) -> Iterator[None]:
+    """FAST_ROUTES and TF32 hold within the block, and the caller's random generators are as before after it."""
+    states = random.getstate(), np.random.get_state()
+    precision = torch.get_float32_matmul_precision()
+    try:
+        if device.type == "cuda":
+            torch.set_float32_matmul_precision("high" if config.tf32 else "highest")
+        gpus = [device] if device.type == "cuda" and torch.cuda.is_initialized() else []
+        with fast_routes(config.fast_routes), torch.random.fork_rng(gpus):
+            yield
+    finally:
+        if device.type == "cuda":
+            torch.set_float32_matmul_precision(precision)
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """Otherwise the gradients of the host's indexing are summed in the order in which the CPU's threads finish."""
+    options: Any = torch.utils.deterministic
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    filled = options.fill_uninitialized_memory
+    torch._C._set_deterministic_algorithms(True, warn_only=True)  # The public call imports the compiler, for seconds.
+    options.fill_uninitialized_memory = False
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(was_on, warn_only=only_warned)
+        options.fill_uninitialized_memory = filled
+
+
+@contextmanager
+def stopping_gently() -> Iterator[None]:
+    """Within the block SIGTERM sets `stop_request` instead of ending the process."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
         return
-    dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(hours=2))
-    yield Runtime(alone.device, alone.dtype, dist.get_rank(), dist.get_world_size())
-    dist.barrier()
-    dist.destroy_process_group()
+    before = signal.signal(signal.SIGTERM, lambda *_: stop_request.set())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def derive_seed(*parts: int) -> int:
@@ -89,7 +131,7 @@ def derive_seed(*parts: int) -> int:
 
 
 def seed_generators(seed: int, device: torch.device | None = None) -> None:
-    """Each sample and each step is seeded afresh, so that a resumed run needs no generator's state."""
+    """Each step of each run is seeded afresh, so it needs no generator's state, and no other run can disturb it."""
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)

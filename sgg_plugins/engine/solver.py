@@ -1,39 +1,60 @@
 """Optimisers and learning-rate schedules."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
-from yacs.config import CfgNode
+from torch import Tensor, nn
 
-from sgg_plugins.backends.base import SceneModel
+from sgg_plugins.settings.solver import COSINE, EPOCH_STEP, MULTI_STEP, PLATEAU, SolverSettings
 
 
-def applied_rate(solver: CfgNode) -> float:
+def applied_rate(solver: SolverSettings) -> float:
     """The host multiplies SGD's rate by the batch size. Adam's is as given."""
-    return float(solver.BASE_LR * (solver.IMS_PER_BATCH if solver.OPTIMIZER == "SGD" else 1))
+    return solver.base_lr * (solver.ims_per_batch if solver.optimizer == "SGD" else 1)
 
 
-def make_optimizer(solver: CfgNode, model: SceneModel) -> torch.optim.Optimizer | None:
-    """With the host's rule for names that contain "bias". None if the model has nothing to train."""
-    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            factor, decay = (
-                (solver.BIAS_LR_FACTOR, solver.WEIGHT_DECAY_BIAS) if "bias" in name else (1, solver.WEIGHT_DECAY)
-            )
-            factor *= solver.DETECTOR_LR_FACTOR if name.startswith(model.detector_copies) else 1
-            groups.setdefault((applied_rate(solver) * factor, decay), []).append(parameter)
-    if not groups:
-        return None
-    options = [{"params": p, "lr": rate, "full_lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()]
-    if solver.OPTIMIZER != "SGD":
-        return (torch.optim.Adam if solver.OPTIMIZER == "Adam" else torch.optim.AdamW)(options, fused=True)
-    optimizer = torch.optim.SGD(options, momentum=solver.MOMENTUM, fused=True)
+def parameter_groups(
+    solver: SolverSettings, names: Iterable[str], detector_copies: tuple[str, ...]
+) -> dict[tuple[float, float], list[str]]:
+    """The names by their rate and weight decay, with the host's rule for those that contain "bias"."""
+    groups: dict[tuple[float, float], list[str]] = {}
+    for name in names:
+        factor = solver.bias_lr_factor if "bias" in name else 1
+        decay = solver.weight_decay_bias if "bias" in name else solver.weight_decay
+        if name.startswith(detector_copies):
+            factor *= solver.detector_lr_factor
+        groups.setdefault((applied_rate(solver) * factor, decay), []).append(name)
+    return groups
+
+
+def make_optimizer(
+    solver: SolverSettings, parameters: dict[str, nn.Parameter], detector_copies: tuple[str, ...] = ()
+) -> torch.optim.Optimizer:
+    groups = [
+        {"params": [parameters[name] for name in names], "lr": rate, "full_lr": rate, "weight_decay": decay}
+        for (rate, decay), names in parameter_groups(solver, parameters, detector_copies).items()
+    ]
+    if solver.optimizer != "SGD":
+        return (torch.optim.Adam if solver.optimizer == "Adam" else torch.optim.AdamW)(groups, fused=True)
+    optimizer = torch.optim.SGD(groups, momentum=solver.momentum, fused=True)
     # The fused kernel cannot start the momentum of a layer whose first gradient comes later than the others'.
-    for parameters in groups.values():
-        optimizer.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in parameters})
+    optimizer.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in parameters.values()})
     return optimizer
+
+
+def optimizer_state(optimizer: torch.optim.Optimizer, parameters: dict[str, nn.Parameter]) -> dict[str, dict]:
+    """By the name of the parameter, so that it does not depend on the order of a model's layers."""
+    return {name: optimizer.state[p] for name, p in parameters.items() if p in optimizer.state}
+
+
+def restore_optimizer(
+    optimizer: torch.optim.Optimizer, parameters: dict[str, nn.Parameter], saved: dict[str, dict[str, Tensor]]
+) -> None:
+    for name, state in saved.items():
+        if name in parameters:
+            optimizer.state[parameters[name]] = {key: value.to(parameters[name].device) for key, value in state.items()}
 
 
 @dataclass
@@ -49,33 +70,36 @@ class Plateau:
 class Schedule:
     """The factor on the learning rate after a number of steps."""
 
-    def __init__(self, solver: CfgNode, epoch_length: int) -> None:
-        self.solver, self.kind, self.epoch_length = solver, solver.SCHEDULE.TYPE, epoch_length
-        self.length = solver.EPOCHS * epoch_length or solver.MAX_ITER
-        self.plateau = Plateau(cooldown=max(solver.SCHEDULE.COOLDOWN - 1, 0))  # as the host's after construction
+    def __init__(self, solver: SolverSettings, epoch_length: int) -> None:
+        self.solver = solver
+        self.kind = solver.schedule.type
+        self.epoch_length = epoch_length
+        self.validation_period = solver.val_epochs * epoch_length or solver.val_period
+        self.length = solver.epochs * epoch_length or solver.max_iter
+        self.plateau = Plateau(cooldown=max(solver.schedule.cooldown - 1, 0))  # as the host's after construction
 
     def factor(self, steps: int) -> float:
         solver, warmup = self.solver, 1.0
-        if steps < solver.WARMUP_ITERS:
-            progress = steps / solver.WARMUP_ITERS if solver.WARMUP_METHOD == "linear" else 0
-            warmup = solver.WARMUP_FACTOR + (1 - solver.WARMUP_FACTOR) * progress
-        if self.kind == "WarmupMultiStepLR":
-            return float(warmup * solver.GAMMA ** sum(steps >= milestone for milestone in solver.STEPS))
-        if self.kind == "WarmupEpochStepLR":
-            return float(warmup * solver.GAMMA ** (steps // (solver.STEP_EPOCHS * self.epoch_length)))
-        if self.kind == "WarmupCosineLR":
+        if steps < solver.warmup_iters:
+            progress = steps / solver.warmup_iters if solver.warmup_method == "linear" else 0
+            warmup = solver.warmup_factor + (1 - solver.warmup_factor) * progress
+        if self.kind == MULTI_STEP:
+            return float(warmup * solver.gamma ** sum(steps >= milestone for milestone in solver.steps))
+        if self.kind == EPOCH_STEP:
+            return float(warmup * solver.gamma ** (steps // (solver.step_epochs * self.epoch_length)))
+        if self.kind == COSINE:
             return warmup * (1 + math.cos(math.pi * steps / self.length)) / 2
-        return float(warmup * solver.SCHEDULE.FACTOR**self.plateau.stage)
+        return float(warmup * solver.schedule.factor**self.plateau.stage)
 
     def observe(self, score: float) -> None:
         """Take a validation score between 0 and 1."""
-        state, rule = self.plateau, self.solver.SCHEDULE
-        state.best, state.bad = (score, 0) if score > state.best + rule.THRESHOLD else (state.best, state.bad + 1)
+        state, rule = self.plateau, self.solver.schedule
+        state.best, state.bad = (score, 0) if score > state.best + rule.threshold else (state.best, state.bad + 1)
         if state.cooldown > 0:
             state.cooldown, state.bad = state.cooldown - 1, 0
-        if state.bad >= rule.PATIENCE:
-            state.stage, state.cooldown, state.bad = state.stage + 1, rule.COOLDOWN, 0
+        if state.bad >= rule.patience:
+            state.stage, state.cooldown, state.bad = state.stage + 1, rule.cooldown, 0
 
     def finished(self, steps: int) -> bool:
-        decayed = self.kind == "WarmupReduceLROnPlateau" and self.plateau.stage >= self.solver.SCHEDULE.MAX_DECAY_STEP
+        decayed = self.kind == PLATEAU and self.plateau.stage >= self.solver.schedule.max_decay_step
         return bool(decayed or steps >= self.length)

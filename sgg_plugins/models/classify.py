@@ -24,7 +24,7 @@ class ObjectClassifier(nn.Module):
 
 
 def pair_labels(object_logits: Tensor, objects: Objects, targets: Targets | None) -> tuple[Tensor, Tensor]:
-    """The classes of each pair's subject and object, both [M]: the reported ones in testing, the true ones in training."""
+    """The classes of each pair's subject and object, both [M]: as reported in testing, the true ones in training."""
     if targets is None:
         labels = objects.decode(object_logits)
     else:

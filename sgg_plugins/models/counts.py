@@ -53,6 +53,10 @@ class SparseTable(nn.Module):
         table.view(-1)[self.sparse_keys] = self.sparse_values
         return table
 
+    def leave_out_of_checkpoints(self) -> None:
+        for name, buffer in list(self.named_buffers()):
+            self.register_buffer(name, buffer, persistent=False)
+
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         """How many cells are listed depends on the data, so the buffers take the saved length."""
         for name in ("sparse_keys", "sparse_values"):

@@ -1,7 +1,14 @@
 """The frequency baseline (Zellers et al., CVPR 2018)."""
 
+from dataclasses import dataclass
+
 from sgg_plugins.models.classify import given_logits, pair_labels
 from sgg_plugins.models.interface import Objects, Output, RelationModel, Targets, Task
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    pass
 
 
 class Frequency(RelationModel):
@@ -9,7 +16,7 @@ class Frequency(RelationModel):
 
     uses_pixels = False
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, settings: NoSettings | None = None) -> None:
         super().__init__()
         self.table = task.class_counts.log_frequencies()
 

@@ -1,4 +1,4 @@
-"""Building blocks of losses, in float32 or better. Each is 0, with a gradient of 0, when there is nothing to average."""
+"""Parts of losses, in float32 or better. Each is 0, with a gradient of 0, when there is nothing to average."""
 
 from collections.abc import Callable
 

@@ -1,10 +1,8 @@
 """A comparison's files: one self-contained HTML page, its tables, and its plots as PDF."""
 
 import re
-from pathlib import Path
 
 from sgg_plugins.evaluation.metrics import MODE_NAMES
-from sgg_plugins.files import atomic_write
 from sgg_plugins.reports import figures, formats
 from sgg_plugins.reports.comparison import Comparison
 from sgg_plugins.reports.html import render
@@ -42,8 +40,3 @@ def _free_path(name: str, taken: dict[str, bytes]) -> str:
     stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:120].strip("-")
     paths = (f"plots/{stem}{f'-{number}' if number > 1 else ''}.pdf" for number in range(1, len(taken) + 2))
     return next(path for path in paths if path not in taken)
-
-
-def write_page(comparison: Comparison, path: Path) -> None:
-    with atomic_write(path) as file:
-        file.write(report_files(comparison)["report.html"])

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from sgg_plugins.evaluation.metrics import MODE_NAMES
 from sgg_plugins.evaluation.record import options_of
@@ -164,11 +163,3 @@ def _cells(spreads: Sequence[Spread], mark_best: bool) -> list[Cell]:
         text = number(mean, 1)
         cells.append(Cell(text, text == best, "" if deviation is None else number(deviation, 1)))
     return cells
-
-
-def write_tables(comparison: Comparison, folder: Path) -> None:
-    from sgg_plugins.files import write_text
-    from sgg_plugins.reports import formats
-
-    for name, render in (("md", formats.markdown), ("tex", formats.latex), ("csv", formats.spreadsheet)):
-        write_text(folder / f"table.{name}", render(comparison))

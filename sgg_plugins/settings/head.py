@@ -49,9 +49,6 @@ class Rebalancing:
     class_weights: float = setting(
         0.0, "weight a related pair's loss by f to minus this power", TRAINING, low=0, label="class weights {:g}".format
     )
-    class_alpha: float = setting(
-        0.0, "the same, as a per-class α of the focal loss", TRAINING, low=0, label="per-class focal α {:g}".format
-    )
     balanced_softmax: float = setting(
         0.0, "add this times log f to the logits in training", TRAINING, low=0, label="balanced softmax {:g}".format
     )

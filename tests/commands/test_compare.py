@@ -38,7 +38,7 @@ def test_it_runs_what_is_missing_and_survives_a_failure(shapes, capsys):
     assert list(table()) == ["Frequency", "two"]
     assert (
         "broken failed" in Path("out/report.html").read_text()
-        and "filter responses" in Path("out/report.html").read_text()
+        and "filter responses" in Path("out/report.html").read_text().lower()
     )
 
     Path("broken.yaml").write_text("SEED: 0")
@@ -47,13 +47,16 @@ def test_it_runs_what_is_missing_and_survives_a_failure(shapes, capsys):
     assert list(table()) == ["Frequency", "broken", "two"]
 
 
-def test_a_result_is_not_reused_once_the_data_has_changed(shapes, tmp_path):
+def test_a_result_is_not_reused_once_the_data_has_changed(shapes, tmp_path, jobs_in_process):
     root = shutil.copytree(shapes, tmp_path / "data")
     command = "compare", "FrequencyPredictor", "--config-file", "demo/hlnet.yaml", "--set", "DATASETS.ROOT", root
     assert support.cli(*command) == 0
     layout.write_split(root, "test", support.read_records(root, "test")[:-1])
     assert support.cli(*command) == 0
-    assert support.result("output/compare/runs/Frequency/predcls-seed0")["images"] == 6
+    run = Path("output/compare/runs/Frequency/predcls-seed0")
+    (new,) = (support.result(folder) for folder in run.glob("results/*"))
+    assert (support.result(run)["images"], new["images"]) == (7, 6)
+    assert float(table("output/compare")["Frequency"]["mR@50"]) == pytest.approx(new["metrics"]["mR@50"])
 
 
 def test_finished_runs_are_averaged_only_over_seeds(shapes, trained, capsys):
@@ -79,7 +82,7 @@ def test_finished_runs_are_averaged_only_over_seeds(shapes, trained, capsys):
     assert "The runs differ in test data" in capsys.readouterr().out
 
 
-def test_logit_adjustment_is_swept_without_training(trained, tmp_path):
+def test_logit_adjustment_is_swept_without_training(trained, tmp_path, jobs_in_process):
     run = shutil.copytree(trained, tmp_path / "run")
     assert support.cli("compare", run, "--logit-adjustment", 2, "--output", "out") == 0
     plain, adjusted = table().values()

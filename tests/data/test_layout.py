@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgg_plugins import UserError
-from sgg_plugins.backends.builtin.samples import sample_pairs
 from sgg_plugins.data import augmentation, layout, statistics
-from sgg_plugins.data.word_vectors import word_vectors
+from sgg_plugins.data.word_vectors import WordVectors
+from sgg_plugins.relation.predictor import class_counts
 from tests.evaluation import noisy
 
 BOXES = [[10, 20, 110, 90], [400, 30, 600, 100], [500, 10, 630, 50], [420, 60, 500, 110]]
@@ -102,24 +102,19 @@ def test_flaws_are_handled_and_counted_in_one_line(read):
     assert statistics.describe(split).endswith(
         "handled: 1 self-relations, 1 duplicate triplets, 1 further predicates on a pair, 1 boxes over the edge"
     )
-    assert {tuple(sample_pairs(split.scenes[0], 99, 1)) for _ in range(60)} == {(p, *[0] * 11) for p in (1, 2)}
 
 
 def test_the_frequency_table_counts_all_pairs(read):
-    table = np.exp(statistics.Statistics.of(read(), overlapping_only=False).log_frequencies()) - 1e-3
-    assert table[1, 2] == pytest.approx([5 / 6, 1 / 6, 0], abs=1e-6)  # four cup-table pairs, plus one
-
-
-def test_the_sampler_caps_positives_and_leaves_the_rest_unlabelled():
-    scene = noisy.scene(BOXES, [1] * 4, [[0, 1, 1], [1, 2, 1], [2, 3, 1]])
-    assert sorted(sample_pairs(scene, total=8, positive_fraction=0.25)) == [-1] * 4 + [0] * 6 + [1] * 2
+    counts = class_counts(statistics.Statistics.of(read(), overlapping_only=False))
+    table = counts.log_frequencies().dense().exp() - 1e-3
+    assert table[1, 2].tolist() == pytest.approx([5 / 6, 1 / 6, 0], abs=1e-6)  # four cup-table pairs, plus one
 
 
 @given(st.integers(0, 999))
 def test_augmented_scenes_keep_their_relations_true(seed):
-    np.random.seed(seed)
+    rng = np.random.default_rng(seed)
     scene = noisy.scene(BOXES, [1, 2, 3, 4], [[0, 0, 1], [0, 1, 2], [3, 2, 3]])
-    changed = augmentation.jitter_boxes(augmentation.drop_objects(scene, 1.0), 1.0)
+    changed = augmentation.jitter_boxes(augmentation.drop_objects(scene, 1.0, rng), 1.0, rng)
     triplets = {(*changed.labels[[s, o]], p) for s, o, p in changed.relations}
     assert triplets <= {(1, 1, 1), (1, 2, 2), (4, 3, 3)} and triplets - {(1, 1, 1)}
     assert (changed.boxes[:, 2:] >= changed.boxes[:, :2]).all() and changed.boxes.min() >= 0
@@ -128,6 +123,6 @@ def test_augmented_scenes_keep_their_relations_true(seed):
 
 def test_word_vectors_fall_back_on_the_longest_word(tmp_path):
     (tmp_path / "glove.6B.2d.txt").write_text("cup 1 2\ntable 3 4\n")
-    assert word_vectors(["Cup", "low table"], 2, str(tmp_path)).tolist() == [[1, 2], [3, 4]]
+    assert WordVectors(str(tmp_path)).of(["Cup", "low table"], 2).tolist() == [[1, 2], [3, 4]]
     with pytest.raises(UserError, match="glove.6B.3d.txt are missing"):
-        word_vectors(["cup"], 3, str(tmp_path))
+        WordVectors(str(tmp_path)).of(["cup"], 3)

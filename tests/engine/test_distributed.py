@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sgg_plugins.engine import checkpoints
 from tests import support
 from tests.host import tiny
 from tests.support import HEAD, MODES, PROJECT, small
@@ -55,13 +56,14 @@ def test_sgdet_where_a_process_sometimes_has_no_pair(vg, tmp_path, predictor):
     # Process 1 finds nothing in every other training step.
     (tmp_path / "blind.py").write_text(
         "import itertools, os\n"
-        "from sgg_plugins.backends.host.model import HostModel\n"
-        "detect, steps = HostModel._detect, itertools.count()\n"
-        "def sometimes(model, *inputs):\n"
-        "    blind = model.training and next(steps) % 2\n"
-        "    return [found[:0] if blind else found for found in detect(model, *inputs)]\n"
+        "from sgg_plugins.detectors.interface import Found\n"
+        "from sgg_plugins.host.detector import HostDetector\n"
+        "find, steps = HostDetector.find, itertools.count()\n"
+        "def sometimes(detector, maps, samples, training):\n"
+        "    images = find(detector, maps, samples, training)\n"
+        "    return [Found(f.boxes[:0], None) for f in images] if training and next(steps) % 2 else images\n"
         "if os.environ.get('RANK') == '1':\n"
-        "    HostModel._detect = sometimes\n"
+        "    HostDetector.find = sometimes\n"
     )
     options = f"{HEAD}.WORD_VECTORS", "learned", "PLUGINS", "blind.py", "SOLVER.MAX_ITER", 4
     options += f"{HEAD}.PREDICTOR", predictor
@@ -86,7 +88,27 @@ def test_two_nodes_with_a_folder_each_train_as_two_processes_do(shapes):
     assert not list(Path("node1").iterdir())
 
 
-def test_a_batch_that_the_processes_do_not_divide_is_refused(shapes):
-    arguments = *TORCHRUN, TOOL, *small(shapes, "run", "SOLVER.IMS_PER_BATCH", 3)
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode and "must be a multiple of the 2 processes" in done.stderr
+def test_uneven_shares_of_a_batch_give_the_gradient_of_one_process(shapes):
+    """Two images and one, with different numbers of pairs. Without dropout nothing else depends on the process."""
+    options = "SOLVER.IMS_PER_BATCH", 3, f"{HEAD}.EXTRAS.DROPOUT", 0, "SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 0.5
+    options += "SOLVER.MAX_ITER", 3, "SOLVER.WEIGHT_DECAY", 0, *MODES["sgcls"]
+    support.python(*TORCHRUN, TOOL, "--skip-test", *small(shapes, "two", *options))
+    support.train(small(shapes, "one", *options))
+    support.assert_same_weights("one", "two", rtol=1e-4, atol=1e-5)
+
+
+def test_sigterm_to_one_process_makes_all_save_and_end(shapes):
+    Path("signal_itself.py").write_text(
+        "import os, signal\n"
+        "from sgg_plugins.engine.trainer import Trainer\n"
+        "finish = Trainer.finish_step\n"
+        "def finish_step(trainer, samples):\n"
+        "    finish(trainer, samples)\n"
+        "    if os.environ.get('RANK') == '1' and trainer.iteration == 5:\n"
+        "        os.kill(os.getpid(), signal.SIGTERM)\n"
+        "Trainer.finish_step = finish_step\n"
+    )
+    arguments = *TORCHRUN, TOOL, *small(shapes, "run", "PLUGINS", "signal_itself.py")
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=300)
+    assert done.returncode and "Stopped. The same command continues" in done.stderr
+    assert checkpoints.latest(Path("run")).name == "model_0000005.pth"

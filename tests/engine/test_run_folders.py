@@ -10,7 +10,7 @@ from filelock import FileLock
 from sgg_plugins import SceneGraphGenerator
 from sgg_plugins.data import layout
 from tests import support
-from tests.support import HEAD, MODES, small
+from tests.support import HEAD, MODES, small, snapshot
 
 
 @pytest.fixture
@@ -23,10 +23,6 @@ def edit(path, change):
     change(content)
     torch.save(content, "edited.pth")
     return "edited.pth"
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_everything_missing_is_listed_at_once(monkeypatch, error, tmp_path):
@@ -57,8 +53,8 @@ def test_a_moved_run_tests_and_resumes_by_its_own_config(run, trained):
 
 
 def test_a_given_path_wins_over_the_folders_run(shapes, run):
-    assert support.cli("test", *small(shapes, run, "MODEL.WEIGHT", run / "model_0000002.pth")) == 0
-    assert (support.result(run)["run"]["iteration"], support.result(run)["run"]["finished"]) == (2, False)
+    result = support.result(support.tested(small(shapes, run, "MODEL.WEIGHT", run / "model_0000004.pth")))
+    assert (result["run"]["iteration"], result["run"]["finished"], result["labels"]) == (4, False, ["iteration 4"])
 
 
 def test_training_can_start_from_given_weights(shapes, trained):
@@ -90,23 +86,25 @@ def test_changed_data_is_noticed(shapes, run, error, tmp_path):
     assert "other classes" in error("test", *small(root, run))
 
 
-def test_training_further_discards_the_old_scores(shapes):
+def test_training_further_keeps_the_shorter_run_aside(shapes):
     options = "SOLVER.SCHEDULE.TYPE", "WarmupMultiStepLR"
-    support.train(small(shapes, "run", *options))
+    first = support.train(small(shapes, "run", *options))
     assert support.cli("train", "--skip-test", *small(shapes, "run", *options, "SOLVER.MAX_ITER", 7)) == 0
     assert not Path("run/metrics.json").exists()
     assert torch.load("run/model_final.pth", weights_only=True)["iteration"] == 7
+    kept = Path("run/earlier/iteration-6")
+    assert support.result(kept) == first
+    assert support.result(support.tested(["--config-file", kept / "config.yml"]))["metrics"] == first["metrics"]
 
 
 def test_a_checkpoint_that_does_not_match_is_refused(shapes, run, error):
-    assert "missing: predictor.roles.weight" in error(
-        "test", *small(shapes, run, f"{HEAD}.PREDICTOR", "KWGNNPredictor")
-    )
+    assert "PREDICTOR was 'HLNetPredictor'" in error("test", *small(shapes, run, f"{HEAD}.PREDICTOR", "KWGNNPredictor"))
     assert "NUM_STEPS was 4 and is 2" in error("test", *small(shapes, run, f"{HEAD}.HLNET.RFP.NUM_STEPS", 2))
-    renamed = edit(run / "model_final.pth", lambda c: c["model"].update(other=c["model"].pop("predictor.art.gamma")))
+    gamma = "roi_heads.relation.predictor.model.art.gamma"
+    renamed = edit(run / "model_final.pth", lambda c: c["model"].update({f"{gamma}2": c["model"].pop(gamma)}))
     message = error("test", *small(shapes, "out", "MODEL.WEIGHT", renamed))
-    assert "1 missing: predictor.art.gamma" in message and "1 unexpected: other" in message
-    newer = edit(run / "model_final.pth", lambda content: content.update(format=2))
+    assert f"1 missing: {gamma}" in message and f"1 unexpected: {gamma}2" in message
+    newer = edit(run / "model_final.pth", lambda content: content.update(format=3))
     assert "newer sgg-plugins" in error("test", *small(shapes, "out", "MODEL.WEIGHT", newer))
 
 

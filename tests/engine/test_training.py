@@ -12,12 +12,12 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sgg_plugins import load_config
-from sgg_plugins.backends.builtin.model import BuiltinModel
+from sgg_plugins.config.loading import resolve
 from sgg_plugins.data import layout
 from sgg_plugins.engine import batches, checkpoints, solver
 from sgg_plugins.engine.runtime import Runtime
 from sgg_plugins.engine.step import Stepper
+from sgg_plugins.relation.head import RelationHead
 from tests import support
 from tests.evaluation import noisy
 from tests.support import HEAD, MODES, OURS, PROJECT, small
@@ -39,7 +39,7 @@ def test_the_run_folder(trained):
     assert {"train/loss_edge_sign", "train/lr", "val/R@50"} <= set(
         EventAccumulator(str(trained / "tensorboard")).Reload().Tags()["scalars"]
     )
-    assert torch.load(trained / "model_final.pth", weights_only=True)["format"] == 1
+    assert torch.load(trained / "model_final.pth", weights_only=True)["format"] == 2
 
 
 def test_the_same_command_gives_the_same_weights_and_another_seed_others(shapes, trained):
@@ -61,8 +61,8 @@ def test_sgcls_scores_depend_neither_on_the_batch_nor_on_the_labels(shapes, tmp_
     layout.write_split(
         root, "test", [r | {"det_labels": [0] * len(r["bbox"])} for r in support.read_records(root, "test")]
     )
-    assert support.cli("test", *arguments, "TEST.IMS_PER_BATCH", 1, "DATASETS.ROOT", root) == 0
-    assert Path("run/predictions.jsonl").read_bytes() == before
+    scrambled = support.tested([*arguments, "TEST.IMS_PER_BATCH", 1, "DATASETS.ROOT", root])
+    assert scrambled != Path("run") and (scrambled / "predictions.jsonl").read_bytes() == before
 
 
 @pytest.mark.parametrize("budget", [0, 100])
@@ -139,8 +139,8 @@ def test_killed_at_random_moments_it_ends_with_the_same_weights(shapes, tmp_path
     support.assert_same_weights("whole", folder)
     assert support.result("whole")["run"]["history"] == support.result(folder)["run"]["history"]
     assert sorted(path.name for path in folder.glob("*.pth*")) == [
-        "model_0000058.pth",
         "model_0000059.pth",
+        "model_0000060.pth",
         "model_best.pth",
         "model_final.pth",
     ]
@@ -157,21 +157,21 @@ def test_a_full_disk_keeps_the_last_checkpoint(shapes, trained, monkeypatch, err
 
     with monkeypatch.context() as patched:
         patched.setattr(torch, "save", run_out_of_room)
-        assert "Is the disk full?" in error("train", *small(shapes, "run"))
-    assert checkpoints.latest(Path("run")).name == "model_0000002.pth"
+        assert "No space left on device" in error("train", *small(shapes, "run"))
+    assert checkpoints.latest(Path("run")).name == "model_0000003.pth"
     support.train(small(shapes, "run"))
     support.assert_same_weights(trained, "run")
 
 
 def test_a_nan_loss_names_iteration_term_and_images(shapes, monkeypatch, error):
-    forward, calls = BuiltinModel.forward, []
+    forward, calls = RelationHead.forward, []
 
-    def diverge(model, samples):
-        calls.append(samples[0].scene.name)
-        losses = forward(model, samples)
+    def diverge(head, detections):
+        calls.append(detections.samples[0].scene.name)
+        losses = forward(head, detections)
         return losses | {"loss_rel": losses["loss_rel"] * (torch.nan if len(calls) == 3 else 1)}
 
-    monkeypatch.setattr(BuiltinModel, "forward", diverge)
+    monkeypatch.setattr(RelationHead, "forward", diverge)
     message = error("train", *small(shapes, "run"))
     assert f"At iteration 3, loss_rel became NaN or infinite, on the images {calls[-1]}" in message
 
@@ -190,34 +190,31 @@ def test_mixed_precision_follows_float32(shapes, trained, dtype, device):
 
 def test_accumulation_gives_the_step_of_the_whole_batch():
     class Regression(torch.nn.Linear):
-        device, detector_copies = torch.device("cpu"), ()
-
         def forward(self, samples):
-            return {"loss": super().forward(torch.stack(samples)).square().mean()}
+            return {"loss": super().forward(samples).square().mean()}
 
-    samples, results = list(torch.randn(5, 3)), []
+    samples, results = torch.randn(5, 3), []
+    settings = resolve("demo/hlnet.yaml", ["SOLVER.OPTIMIZER", "SGD", "SOLVER.IMS_PER_BATCH", 5]).solver
     for passes in (1, 3):
         torch.manual_seed(0)
-        cfg, model = (
-            load_config("demo/hlnet.yaml", ["SOLVER.OPTIMIZER", "SGD", "SOLVER.ACCUMULATE", passes]),
-            Regression(3, 2),
-        )
-        step = Stepper(
-            cfg.SOLVER, model, solver.make_optimizer(cfg.SOLVER, model), Runtime(model.device, torch.float32)
-        )
-        results.append((step(samples, 1.0)["loss"], model.weight))
+        model = Regression(3, 2)
+        optimizer = solver.make_optimizer(settings, dict(model.named_parameters()))
+        stepper = Stepper(settings, model, optimizer, Runtime(torch.device("cpu"), torch.float32))
+        for number in range(passes):
+            stepper.learn(samples[number::passes], len(samples[number::passes]), number == passes - 1)
+        results.append((stepper.finish(1.0)["loss"], model.weight))
     torch.testing.assert_close(*results, rtol=1e-5, atol=1e-6)
 
 
 def test_kwgnns_schedule_divides_by_ten_every_five_epochs():
-    cfg = load_config(["layout/kwgnn.yaml", "recipes/KWGNNPredictor.yaml"])
-    schedule = solver.Schedule(cfg.SOLVER, epoch_length=100)
-    assert (solver.applied_rate(cfg.SOLVER), schedule.length) == (3e-4, 1500)
+    cfg = resolve(["layout/kwgnn.yaml", "recipes/KWGNNPredictor.yaml"])
+    schedule = solver.Schedule(cfg.solver, epoch_length=100)
+    assert (solver.applied_rate(cfg.solver), schedule.length) == (3e-4, 1500)
     assert [schedule.factor(step) for step in (0, 499, 500, 1000)] == pytest.approx([1, 1, 0.1, 0.01])
 
 
 def test_an_epoch_shows_every_image_and_the_processes_share_each_batch():
-    cfg, scenes = load_config("layout/hlnet.yaml", ["SOLVER.IMS_PER_BATCH", 4]), [noisy.scene([], [], [])] * 10
+    cfg, scenes = resolve("layout/hlnet.yaml", ["SOLVER.IMS_PER_BATCH", 4]), [noisy.scene([], [], [])] * 10
 
     def plan(rank, world_size, start=0):
         return list(batches.training_batches(cfg, scenes, Runtime(None, None, rank, world_size), start, 7))

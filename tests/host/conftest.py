@@ -1,7 +1,7 @@
 import pytest
 
 import sgg_plugins
-from sgg_plugins.backends.location import find_host
+from sgg_plugins.host.location import find_host
 
 
 @pytest.fixture(autouse=True)

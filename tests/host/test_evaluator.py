@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sgg_plugins import load_config
+from sgg_plugins.config.loading import resolve
 from sgg_plugins.evaluation.metrics import TrainingFacts
 from sgg_plugins.structures import Split
 from tests.evaluation import noisy
@@ -22,7 +22,7 @@ def both(split, predictions, mode, folder, unseen=((1, 1, 1),), credit_first_box
     """With the same zero-shot list, and the host's annotation ids moved off 0, which pycocotools reads as no match."""
     from maskrcnn_benchmark.data.datasets.evaluation.vg import vg_eval
 
-    from sgg_plugins.backends.host.evaluation import host_metrics
+    from sgg_plugins.host.evaluation import host_metrics
 
     class FromOne(vg_eval.COCO):
         def createIndex(self):
@@ -34,7 +34,7 @@ def both(split, predictions, mode, folder, unseen=((1, 1, 1),), credit_first_box
         patch.object(vg_eval.torch, "load", lambda *_, **__: torch.tensor(unseen)),
         patch.object(vg_eval, "COCO", FromOne),
     ):
-        theirs = host_metrics(load_config("hlnet.yaml", MODES[mode]), split, predictions, folder)
+        theirs = host_metrics(resolve("hlnet.yaml", MODES[mode]), split, predictions, folder)
     return noisy.score(split, predictions, mode, TrainingFacts(unseen=np.array(unseen))).metrics, theirs
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -10,11 +11,16 @@ import torch
 from torch.testing import assert_close
 
 from sgg_plugins import load_config
-from sgg_plugins.backends import open_backend
-from sgg_plugins.config.values import flatten
+from sgg_plugins.config.loading import resolve
+from sgg_plugins.data.catalog import Catalog
+from sgg_plugins.data.images import load_image
+from sgg_plugins.data.samples import Preparer
 from sgg_plugins.data.statistics import Statistics
-from sgg_plugins.engine import batches, runs, solver
+from sgg_plugins.engine import batches, solver
 from sgg_plugins.evaluation import breakdowns
+from sgg_plugins.host.building import HostStatistics
+from sgg_plugins.host.own_loop import target_of
+from sgg_plugins.settings.values import flatten
 from tests import support
 from tests.host import tiny
 from tests.support import HEAD, MODES, OURS
@@ -24,27 +30,44 @@ MOTIF = f"{HEAD}.PREDICTOR", "MotifPredictor"
 
 
 def build(vg, *options, training=False):
-    cfg = support.config(tiny.arguments(vg, ".", *options))
-    backend = open_backend(cfg)
-    split = backend.read_split(cfg.DATASETS.TRAIN[0])
-    model, _ = runs.start_run(cfg, backend, split)
-    return cfg, model.train(training), [backend.preparer(training)(s) for s in batches.trainable(split.scenes)[:2]]
+    config = support.config(tiny.arguments(vg, ".", *options))
+    model, split = support.new_model(config)
+    model.head.train(training)
+    prepare = Preparer(config, training)
+    return config.node, model, [prepare(scene, seed) for seed, scene in enumerate(batches.trainable(split.scenes)[:2])]
+
+
+def detect(model, samples):
+    head = model.head
+    return model.detector.detect(model.detector.features(samples), samples, head.config.mode, head.training)
+
+
+@torch.no_grad()
+def predict(model, samples):
+    return [model.head.predict(detect(model, [sample]))[0] for sample in samples]
 
 
 def stock_twin(cfg, model):
     from maskrcnn_benchmark.modeling.detector import build_detection_model
 
     stock = build_detection_model(cfg)
-    stock.load_state_dict(model.state_dict())
+    stock.load_state_dict(model.weights())
     for part in (stock.backbone, stock.rpn, stock.roi_heads.box):  # as its training tool does
         part.requires_grad_(False)
-    return stock.train(model.training)
+    return stock.train(model.head.training)
 
 
-def images(samples):
+def stock_input(cfg, samples, training=False):
+    """The same images and targets through the host's own transforms."""
+    from maskrcnn_benchmark.data.transforms import build_transforms
     from maskrcnn_benchmark.structures.image_list import to_image_list
 
-    return to_image_list([sample.image for sample in samples], 32)
+    pairs = []
+    for sample in samples:
+        with patch("random.random", lambda sample=sample: 0.0 if sample.view.mirrored else 1.0):
+            pairs.append(build_transforms(cfg, training)(load_image(sample.scene), target_of(sample.scene, training)))
+    images, targets = zip(*pairs)
+    return to_image_list(images, 32), list(targets)
 
 
 def test_motif_from_our_config_is_stock_motif(host):
@@ -56,12 +79,13 @@ def test_motif_from_our_config_is_stock_motif(host):
     for config in ("hlnet.yaml", "kwgnn.yaml", host / "configs" / tiny.STOCK):
         ours = flatten(load_config(config, MOTIF))
         differing = {key for key, value in flatten(stock).items() if ours[key] != value and "PATHS" not in key}
-        assert differing == {"OUTPUT_DIR", "GLOVE_DIR", "MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT"}
+        paths = {"OUTPUT_DIR", "GLOVE_DIR", "MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT"}
+        assert differing == paths | {f"{HEAD}.LOSS.TYPE"}  # The global config leaves that to the recipe.
 
 
 def test_a_recipe_beats_the_stock_file_and_loses_to_any_other(host, tmp_path):
     stock, hlnet = host / "configs" / tiny.STOCK, (f"{HEAD}.PREDICTOR", "HLNetPredictor")
-    assert solver.applied_rate(load_config(stock, hlnet).SOLVER) == pytest.approx(0.006)
+    assert solver.applied_rate(resolve(stock, hlnet).solver) == pytest.approx(0.006)
     (tmp_path / "own.yaml").write_text("SOLVER: {BASE_LR: 0.5}")
     assert load_config([stock, "own.yaml"], hlnet).SOLVER.BASE_LR == 0.5
     assert load_config("hlnet.yaml", [f"{HEAD}.PREDICTOR", "KWGNNPredictor"]).SOLVER == load_config("kwgnn.yaml").SOLVER
@@ -79,12 +103,13 @@ def test_motif_has_the_stock_modules_and_output(vg, mode):
         0.9,
     )
     cfg, model, (sample, _) = build(vg, *MOTIF, *MODES[mode], *many)
-    for name, buffer in model.backbone.named_buffers():
+    for name, buffer in model.detector.backbone.network.named_buffers():
         buffer += (0.3 if name.endswith(("weight", "var")) else 0.01) * torch.rand_like(buffer)
     stock = stock_twin(cfg, model)
-    assert [type(m) for m in model.modules()][1:] == [type(m) for m in stock.modules()][1:]
+    own, theirs = model.head.predictor.relation.modules(), stock.roi_heads.relation.modules()
+    assert all(isinstance(a, type(b)) for a, b in zip(own, theirs, strict=True))
     with torch.no_grad():
-        (ours,), (theirs,) = model.predict([sample]), stock(images([sample]), [sample.target])
+        (ours,), (theirs,) = predict(model, [sample]), stock(*stock_input(cfg, [sample]))
     assert mode != "sgdet" or len(ours.pairs) > 512
     pairs, scores = theirs.get_field("rel_pair_idxs").numpy(), theirs.get_field("pred_rel_scores").numpy()
     assert_close(ours.boxes, theirs.resize(sample.scene.size).bbox.numpy(), rtol=0, atol=1e-3)
@@ -92,43 +117,51 @@ def test_motif_has_the_stock_modules_and_output(vg, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_motif_has_the_stock_training_proposals_losses_and_gradients(vg, mode):
-    cfg, model, samples = build(vg, *MOTIF, *MODES[mode], training=True)
-    results = []
-    for whole, inputs in ((model, [samples]), (stock_twin(cfg, model), [images(samples), [s.target for s in samples]])):
-        relation, seen = whole.roi_heads.relation, []
+def test_motif_has_the_stock_training_proposals_pairs_losses_and_gradients(vg, mode):
+    """No cap is reached, so both samplers choose the same pairs, if in another order."""
+    options = (
+        f"{HEAD}.NUM_SAMPLE_PER_GT_REL",
+        99,
+        f"{HEAD}.CONTEXT_DROPOUT_RATE",
+        0,
+        f"{HEAD}.EXTRAS.FOREGROUND_LOSS",
+        0,
+    )
+    cfg, model, samples = build(vg, *MOTIF, *MODES[mode], *options, training=True)
+    stock, results = stock_twin(cfg, model), []
+    for relation, step in (
+        (model.head.predictor.relation, lambda: model.head(detect(model, samples))),
+        (stock.roi_heads.relation, lambda: stock(*stock_input(cfg, samples, training=True))),
+    ):
+        seen = []
 
         def watch(_, arguments, seen=seen):
-            torch.manual_seed(0), np.random.seed(0)
-            seen.extend((p.bbox.detach(), p.get_field("labels")) for p in arguments[1])
+            for proposal, pairs, labels, related in zip(*arguments[:4]):
+                triplets = torch.tensor(sorted(torch.column_stack([pairs, labels]).tolist()))
+                seen.append((proposal.bbox.detach(), proposal.get_field("labels"), triplets, related))
 
-        relation.register_forward_pre_hook(watch)
-        losses = whole(*inputs)
+        relation.predictor.register_forward_pre_hook(watch)
+        losses = {name: loss for name, loss in step().items() if loss.requires_grad}
         sum(losses.values()).backward()
         results.append((seen, losses, {name: p.grad for name, p in relation.named_parameters() if p.grad is not None}))
     assert_close(*results, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("predictor", [*OURS, "FrequencyPredictor"])
+@pytest.mark.parametrize("predictor", [*OURS, "FrequencyPredictor", "MotifPredictor"])
 @pytest.mark.parametrize("mode", ["sgcls", "sgdet"])
 def test_scrambling_the_labels_changes_nothing(vg, predictor, mode):
-    _, model, samples = build(vg, f"{HEAD}.PREDICTOR", predictor, *MODES[mode])
-
-    def scramble(_, arguments):
-        for proposal in arguments[0]:
-            proposal.add_field("labels", torch.randint(1, 6, (len(proposal),)))
-
-    model.roi_heads.relation.predictor.register_forward_pre_hook(scramble)
-    with torch.no_grad():
-        (one,), (other,) = model.predict(samples[:1]), model.predict(samples[:1])
+    _, model, (sample, _) = build(vg, f"{HEAD}.PREDICTOR", predictor, *MODES[mode])
+    scrambled = replace(sample, scene=replace(sample.scene, labels=sample.scene.labels % 5 + 1))
+    one, other = predict(model, [sample, scrambled])
     assert np.array_equal(one.rel_scores, other.rel_scores) and np.array_equal(one.labels, other.labels)
 
 
-def test_the_sampled_pairs_only_choose_rows(vg):
-    _, model, samples = build(vg, training=True)
-    adapter, calls = model.roi_heads.relation.predictor, []
+def test_in_the_hosts_own_loop_the_sampled_pairs_only_choose_rows(vg):
+    cfg, model, samples = build(vg, training=True)
+    stock, calls = stock_twin(cfg, model), []
+    adapter = stock.roi_heads.relation.predictor
     adapter.register_forward_hook(lambda _, arguments, output: calls.append((arguments, output)))
-    model(samples)
+    stock(*stock_input(cfg, samples, training=True))
     (proposals, pairs, labels, *rest), (_, logits, _) = calls[0]
     few = [torch.cat([p[[2, 0, 0]], p.new_zeros(1, 2)]) for p in pairs]  # with a repeat and the placeholder
     _, fewer, _ = adapter(proposals, few, [label[:4] for label in labels], *rest)
@@ -138,28 +171,30 @@ def test_the_sampled_pairs_only_choose_rows(vg):
 def test_the_detection_limit_holds_for_equal_scores(vg):
     _, model, samples = build(vg, *MODES["sgdet"], "MODEL.ROI_HEADS.DETECTIONS_PER_IMG", 3)
     with torch.no_grad():
-        model.roi_heads.box.predictor.cls_score.weight.zero_()
-        assert [len(prediction.boxes) for prediction in model.predict(samples)] == [3, 3]
+        model.detector.box.predictor.cls_score.weight.zero_()
+        assert [len(prediction.boxes) for prediction in predict(model, samples)] == [3, 3]
+
+
+def optimizer_of(model):
+    return solver.make_optimizer(model.head.config.solver, model.trainable(), model.detector_copies)
 
 
 def test_fc6_and_fc7_start_from_the_detector_and_word_vectors_from_glove(vg):
-    cfg, model, _ = build(vg, f"{HEAD}.PREDICTOR", "KWGNNPredictor")
-    relation, source = model.roi_heads.relation, model.roi_heads.box.feature_extractor
-    for copy in (relation.box_feature_extractor, relation.union_feature_extractor.feature_extractor):
+    _, model, _ = build(vg, f"{HEAD}.PREDICTOR", "KWGNNPredictor")
+    predictor, source = model.head.predictor, model.detector.box.feature_extractor
+    for copy in (predictor.box_encoder.feature_extractor, predictor.union_encoder.feature_extractor):
         assert torch.equal(copy.fc6.weight, source.fc6.weight) and torch.equal(copy.fc7.weight, source.fc7.weight)
-    assert relation.predictor.model.features.word_vectors[1].tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
-    rates = {
-        id(p): group["lr"] for group in solver.make_optimizer(cfg.SOLVER, model).param_groups for p in group["params"]
-    }
-    assert rates[id(relation.box_feature_extractor.fc6.weight)] == pytest.approx(1e-4)
-    assert rates[id(relation.predictor.model.roles.weight)] == pytest.approx(3e-4)
+    assert predictor.model.features.word_vectors[1].tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
+    rates = {id(p): group["lr"] for group in optimizer_of(model).param_groups for p in group["params"]}
+    assert rates[id(predictor.box_encoder.feature_extractor.fc6.weight)] == pytest.approx(1e-4)
+    assert rates[id(predictor.model.roles.weight)] == pytest.approx(3e-4)
 
 
 def test_the_optimizer_has_the_hosts_rates_and_decays(vg):
     from maskrcnn_benchmark.solver import make_optimizer
 
     cfg, model, _ = build(vg, *MOTIF, "SOLVER.BIAS_LR_FACTOR", 2)
-    optimizers = solver.make_optimizer(cfg.SOLVER, model), make_optimizer(cfg, model, None, rl_factor=2)
+    optimizers = optimizer_of(model), make_optimizer(cfg, model.head, None, rl_factor=2)
     ours, theirs = (
         {id(p): (g["lr"], g["weight_decay"], g["momentum"]) for g in o.param_groups for p in g["params"]}
         for o in optimizers
@@ -173,9 +208,9 @@ def test_schedules_follow_the_hosts(kind, cooldown):
     from maskrcnn_benchmark.solver import make_lr_scheduler
 
     options = {"SCHEDULE.TYPE": kind, "SCHEDULE.COOLDOWN": cooldown, "WARMUP_ITERS": 5, "STEPS": (8, 14)}
-    cfg = load_config("hlnet.yaml", support.pairs({f"SOLVER.{key}": value for key, value in options.items()}))
+    config = resolve("hlnet.yaml", support.pairs({f"SOLVER.{key}": value for key, value in options.items()}))
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
-    theirs, ours = make_lr_scheduler(cfg, optimizer, logging.getLogger()), solver.Schedule(cfg.SOLVER, 10)
+    theirs, ours = make_lr_scheduler(config.node, optimizer, logging.getLogger()), solver.Schedule(config.solver, 10)
     for step, score in enumerate([0.1, 0.1, 0.2, 0.2, 0.2005, 0.3, *[0.25] * 12], 1):
         optimizer.step()
         ours.observe(score)
@@ -199,14 +234,14 @@ def test_visual_genome_and_its_frequency_table_are_read_as_the_host_reads_them(s
     listed = json.loads((root / "image_data.json").read_text())
     (root / "image_data.json").write_text(json.dumps([listed[row] for row in rows]))
 
-    backend = open_backend(load_config("hlnet.yaml", ["DATASETS.ROOT", root]))
+    config = resolve("hlnet.yaml", ["DATASETS.ROOT", root])
     files = [
         str(root / name)
         for name in ("VG_100K", "VG-SGG-with-attri.h5", "VG-SGG-dicts-with-attri.json", "image_data.json")
     ]
     for name in ("test", "val", "train"):
         ours, theirs = (
-            backend.read_split(f"VG_stanford_filtered_with_attribute_{name}"),
+            Catalog().read(config, f"VG_stanford_filtered_with_attribute_{name}"),
             VGDataset(name, *files, filter_non_overlap=False, filter_duplicate_rels=False),
         )
         assert [str(scene.path) for scene in ours.scenes] == theirs.filenames
@@ -215,11 +250,13 @@ def test_visual_genome_and_its_frequency_table_are_read_as_the_host_reads_them(s
             assert np.array_equal(scene.boxes, truth.bbox) and np.array_equal(
                 scene.relations, truth.get_field("relation_tuple")
             )
-    assert_close(torch.from_numpy(Statistics.of(ours, True).log_frequencies()), theirs.get_statistics()["pred_dist"])
+    assert_close(
+        HostStatistics(config.node, Statistics.of(ours, True))["pred_dist"], theirs.get_statistics()["pred_dist"]
+    )
 
 
 def test_vg150_has_its_published_zero_shot_list_and_groups():
-    from sgg_plugins.backends.host import visual_genome
+    from sgg_plugins.host import visual_genome
 
     vocabulary = visual_genome.vg150_vocabulary()
     assert len(visual_genome.zero_shot_triplets(vocabulary)) == 5971
@@ -228,15 +265,12 @@ def test_vg150_has_its_published_zero_shot_list_and_groups():
 
 @pytest.mark.parametrize(("config", "mirrored"), [("hlnet.yaml", True), ("custom/hlnet.yaml", False)])
 def test_only_the_benchmarks_are_mirrored(vg, config, mirrored):
-    scene = build(vg)[2][0].scene
-    prepare = open_backend(load_config(config, ["BACKEND", "host"])).preparer(training=True)
-    with patch("random.random", lambda: 0.25):
-        target = prepare(scene).target.resize(scene.size)
-    assert np.allclose(target.bbox, scene.boxes, atol=0.01) != mirrored
+    scene, prepare = build(vg)[2][0].scene, Preparer(resolve(config, ["BACKEND", "host"]), training=True)
+    assert any(prepare(scene, seed).view.mirrored for seed in range(8)) == mirrored
 
 
 def test_the_operators_keep_the_hosts_conventions():
-    from sgg_plugins.backends.host import operators
+    from sgg_plugins.host import operators
 
     boxes = torch.tensor([[0.0, 0, 9, 9], [0, 0, 9, 4], [0, 0, 9, 5], [50, 50, 60, 60]])
     assert operators.nms(boxes[[0, 1, 3]], torch.tensor([0.5, 0.4, 0.9]), 0.5).tolist() == [

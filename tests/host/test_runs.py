@@ -27,7 +27,7 @@ def test_changing_the_predictor_alone_is_enough(vg, host, source, predictor, mod
     assert (trained["predictor"], trained["mode"], trained["missing_images"]) == (predictor, mode, [])
     assert trained["run"]["iteration"] == (0 if predictor == "FrequencyPredictor" else 2)
     assert mode != "predcls" or trained["metrics"]["ng-R@100"] > 20
-    assert runs.test(support.config(arguments))["metrics"] == trained["metrics"]
+    assert runs.test(support.config(arguments)).result["metrics"] == trained["metrics"]
 
 
 @pytest.mark.parametrize("predictor", ["IMPPredictor", "CausalAnalysisPredictor"])
@@ -128,13 +128,18 @@ def test_the_hosts_evaluator_and_its_results_file(vg, host, tmp_path):
     assert support.cli("evaluate", "run/predictions.jsonl", *options) == 0
     assert support.result("again")["metrics"] == streaming
 
-    assert support.cli("test", *arguments, "TEST.EVALUATOR", "host") == 0
-    theirs = support.result("run")
+    folder = support.tested([*arguments, "TEST.EVALUATOR", "host"])
+    theirs = support.result(folder)
     assert theirs["evaluator"] == "host"
     names = [name for name in streaming if "z" not in name and name != "mAP"]
     assert [theirs["metrics"][name] for name in names] == pytest.approx([streaming[name] for name in names])
-    assert support.cli("evaluate", next(tmp_path.glob("run/inference/*/eval_results.pytorch")), *options) == 0
-    assert support.result("again")["metrics"] == pytest.approx(streaming)
+    assert (
+        support.cli(
+            "evaluate", next(folder.glob("inference/*/eval_results.pytorch")), *options[:-1], "host/metrics.json"
+        )
+        == 0
+    )
+    assert support.result("host")["metrics"] == pytest.approx(streaming)
 
 
 def test_resuming_with_workers_gives_the_weights_of_one_go(vg):
@@ -161,7 +166,7 @@ def test_motif_repeats_exactly_on_several_threads(shapes):
 def test_a_runs_own_config_gives_the_same_config(vg):
     arguments = tiny.arguments(vg, "run")
     support.train(arguments)
-    assert load_config("run/config.yml", ["MODEL.DEVICE", "cpu"]) == support.config(arguments)
+    assert load_config("run/config.yml", ["MODEL.DEVICE", "cpu"]) == support.config(arguments).node
 
 
 def test_an_sgdet_run_predicts_without_its_data_detector_or_glove(vg, shapes, tmp_path):
@@ -216,7 +221,7 @@ def test_a_detector_that_gives_nan_names_the_iteration_and_images(vg, error):
     content["model"]["module.rpn.head.bbox_pred.bias"][:] = torch.nan
     torch.save(content, "nan.pth")
     message = error("train", *tiny.arguments(vg, "run", *MODES["sgdet"], "MODEL.PRETRAINED_DETECTOR_CKPT", "nan.pth"))
-    assert "At iteration 1, the detector's boxes are NaN or infinite, on the images" in message
+    assert "At iteration 1, the detector's output became NaN or infinite, on the images" in message
 
 
 def test_host_features_that_the_engine_lacks_are_refused(vg, error):

@@ -1,0 +1,16 @@
+# The paper's "Training Details". It does not say how many epochs.
+MODEL:
+  ROI_RELATION_HEAD:
+    LOSS: {TYPE: focal}  # Eq. 11
+SOLVER:
+  OPTIMIZER: Adam
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.0003
+  DETECTOR_LR_FACTOR: 0.3333333333333333  # 0.0001 for the layers that start from the detector
+  WEIGHT_DECAY: 0.0001
+  WARMUP_ITERS: 0
+  EPOCHS: 15
+  STEP_EPOCHS: 5
+  GAMMA: 0.1
+  PRE_VAL: False
+  SCHEDULE: {TYPE: WarmupEpochStepLR}

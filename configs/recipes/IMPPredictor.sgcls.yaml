@@ -1,0 +1,3 @@
+# The host's README: with more, IMP does not converge in SGCls.
+SOLVER:
+  BASE_LR: 0.001

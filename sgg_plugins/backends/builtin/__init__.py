@@ -1,1 +1,0 @@
-"""PredCls and SGCls without the host: a frozen backbone, RoI pooling and one of the plugin's predictors."""

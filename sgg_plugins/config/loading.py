@@ -1,0 +1,204 @@
+"""From config files and command-line options to one checked config.
+
+Later layers win: defaults, the host's stock YAML, the predictor's recipe, other YAML files, the command line.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from yacs.config import CfgNode
+
+from sgg_plugins.config import keys
+from sgg_plugins.config.layers import (
+    CONFIG_DIR,
+    CONFIG_FILE,
+    HOST_PREFIX,
+    Layer,
+    command_line_layer,
+    find_config,
+    read_layers,
+)
+from sgg_plugins.config.plugins import Plugin, host_predictors_of, load_plugins
+from sgg_plugins.config.validation import validate
+from sgg_plugins.data.datasets import dataset_of, parse_name
+from sgg_plugins.errors import UserError, did_you_mean
+from sgg_plugins.host import location, patches
+from sgg_plugins.host.importing import host_module
+from sgg_plugins.host.visual_genome import OUR_CATALOG
+from sgg_plugins.machine import default_device
+from sgg_plugins.models.registry import PREDICTORS
+from sgg_plugins.relation.criterion import LOSSES
+from sgg_plugins.settings.config import Config, Request
+from sgg_plugins.settings.declaring import choose
+from sgg_plugins.settings.head import HEAD
+from sgg_plugins.settings.values import add_missing, assign, flatten, merge
+
+Files = str | Path | Sequence[str | Path]
+
+_STOCK_FILES = ("e2e_relation_X_101_32_8_FPN_1x.yaml", "e2e_relation_R_101_FPN_1x.yaml", "e2e_relation_VGG16_1x.yaml")
+_STOCK_OUTPUT_DIR = "./output/relation_baseline"
+_CHECKPOINT = "The checkpoint's config"
+# These decide which further keys and layers there are, so they are read first.
+_DECIDING = ("BACKEND", "PLUGINS", f"{HEAD}.PREDICTOR", f"{HEAD}.USE_GT_BOX", f"{HEAD}.USE_GT_OBJECT_LABEL")
+
+
+def load_config(files: Files, options: Sequence[Any] = ()) -> CfgNode:
+    """Read YAML files, each laid over the one before, and then KEY VALUE options."""
+    return resolve(files, options).node
+
+
+def resolve(files: Files, options: Sequence[Any] = (), format_1: Mapping[str, Any] | None = None) -> Config:
+    """The same, as typed settings. For a run begun in format 1, `format_1` holds the values that it must keep.
+
+    A missing host is not an error here, so that it can be reported together with everything else that is missing.
+    """
+    names = tuple(map(str, [files] if isinstance(files, str | Path) else files))
+    words = tuple(map(str, options))
+    layers = [layer for name in names for layer in read_layers(find_config(name), format_1 is not None)]
+    config = _resolve([*layers, command_line_layer(words)], format_1)
+    return replace(config, request=replace(config.request, files=names, options=words))
+
+
+def restore_config(saved: Mapping[str, Any], options: Sequence[Any] = (), files: Sequence[str] = ()) -> Config:
+    """The config stored in a checkpoint. It cannot make the program import a file; only `files` and `options` can."""
+    # Its data set and loss may come from plugins too, but predicting needs neither.
+    left_out = ("PLUGINS", "PATHS_CATALOG", "MODEL.WEIGHT", "DATASETS.FOLD", f"{HEAD}.LOSS.")
+    values = {key: value for key, value in saved.items() if not key.startswith(left_out)}
+    values |= {f"DATASETS.{role.upper()}": (f"custom_{role}",) for role in ("train", "val", "test")}
+    values["TEST.EVALUATOR"] = "streaming"
+    layers = [layer for name in files for layer in read_layers(find_config(name))]
+    return _resolve([Layer(_CHECKPOINT, values), *layers, command_line_layer([str(option) for option in options])])
+
+
+def register() -> None:
+    """For the host's own loop, which reads the host's global config."""
+    patches.install()
+    global_config = host_module("config").cfg
+    first_time = "BACKEND" not in global_config
+    keys.add_keys(global_config)
+    if first_time:
+        global_config.PATHS_CATALOG = str(OUR_CATALOG)
+        global_config.MODEL.DEVICE = default_device()
+        global_config.MODEL.ROI_RELATION_HEAD.LOSS.TYPE = ""  # that of the predictor's recipe
+
+
+def _resolve(layers: list[Layer], format_1: Mapping[str, Any] | None = None) -> Config:
+    deciding = _deciding(layers)
+    on_host = choose("BACKEND", deciding.backend, ("host", "builtin")) == "host"
+    host = location.find_host() if on_host else None
+    plugins = load_plugins(deciding.plugins)
+    own = [layer for layer in layers if not _is_stock(layer, host)]
+    base = read_layers(CONFIG_DIR / "base" / "host.yaml") if on_host else []
+    if host:
+        base += _stock_layers([layer for layer in layers if _is_stock(layer, host)], host)
+    deciding = _deciding([*base, *own])
+    predictor = deciding.head.predictor
+    if host or not on_host:
+        _require_predictor(predictor, host, plugins, from_checkpoint=layers[0].source == _CHECKPOINT)
+
+    cfg = _default_config(host)
+    own_keys: set[str] = set()
+    for layer in [*base, *_recipe(deciding, format_1 is not None), *own]:
+        before = flatten(cfg)
+        merge(cfg, layer.values, layer.source, skip_unknown=(on_host and not host) or layer.source == _CHECKPOINT)
+        if layer in own and _is_written_by_the_user(layer):
+            typed = layer is own[-1]  # A file may be a copy of the host's, so there only a change counts.
+            own_keys |= {
+                key for key, value in flatten(cfg).items() if key in layer.values and (typed or value != before[key])
+            }
+    values = flatten(cfg)
+    overruled = {key for key, value in (format_1 or {}).items() if values[key] != value}
+    merge(cfg, format_1 or {}, "The run's checkpoint")
+    config = _finish(cfg, predictor not in PREDICTORS)
+    return replace(config, request=Request(own_keys=frozenset(own_keys), overruled=frozenset(overruled)))
+
+
+def _deciding(layers: list[Layer]) -> Config:
+    cfg = add_missing(CfgNode(), {key: keys.CORE_SETTINGS[key].default for key in _DECIDING})
+    for layer in layers:
+        merge(cfg, {key: layer.values[key] for key in _DECIDING if key in layer.values}, layer.source)
+    return Config.of(cfg)
+
+
+def _default_config(host: Path | None) -> CfgNode:
+    if host is None:
+        return keys.add_keys(CfgNode())
+    cfg = keys.add_keys(location.default_config(host))
+    cfg.PATHS_CATALOG = str(OUR_CATALOG)
+    if imported := sys.modules.get(f"{location.PACKAGE}.config"):  # A plugin in the host's style adds its keys there.
+        add_missing(cfg, flatten(imported.cfg))
+    return cfg
+
+
+def _is_stock(layer: Layer, host: Path | None) -> bool:
+    path = Path(layer.source)
+    in_host = host is not None and path.name in _STOCK_FILES and path.resolve().parent == host / "configs"
+    return in_host or layer.source.startswith(HOST_PREFIX)
+
+
+def _is_written_by_the_user(layer: Layer) -> bool:
+    return not (layer.is_packaged or layer.source == _CHECKPOINT or Path(layer.source).name == CONFIG_FILE)
+
+
+def _stock_layers(named: list[Layer], host: Path) -> list[Layer]:
+    chosen = named[-1] if named else Layer(HOST_PREFIX + _STOCK_FILES[0], {})
+    layers = [chosen] if chosen.values else read_layers(host / "configs" / chosen.source.removeprefix(HOST_PREFIX))
+    if layers[-1].values.get("OUTPUT_DIR") == _STOCK_OUTPUT_DIR:  # Every run would share it.
+        del layers[-1].values["OUTPUT_DIR"]
+    return layers
+
+
+def _recipe(deciding: Config, format_1: bool) -> list[Layer]:
+    """The predictor's recipe, and then the one for its mode: IMPPredictor.yaml, IMPPredictor.sgcls.yaml."""
+    name = deciding.head.predictor
+    recipe = PREDICTORS[name].recipe if name in PREDICTORS else CONFIG_DIR / "recipes" / f"{name}.yaml"
+    if recipe is None:
+        return []
+    paths = [recipe] if format_1 else [recipe, recipe.with_suffix(f".{deciding.mode}{recipe.suffix}")]
+    return [layer for path in paths if path.is_file() for layer in read_layers(path, format_1)]
+
+
+def _require_predictor(name: str, host: Path | None, plugins: dict[Path, Plugin], from_checkpoint: bool) -> None:
+    hosts = host_predictors_of(plugins)
+    known = [*PREDICTORS, *(location.listed_predictors(host) + hosts if host else [])]
+    if name in known:
+        return
+    if host:  # A fork may register it in an unusual way.
+        patches.install()
+        if name in host_module("modeling.registry").ROI_RELATION_PREDICTOR:
+            return
+    elif name in hosts or (CONFIG_DIR / "recipes" / f"{name}.yaml").is_file():
+        raise UserError(f"{name} is one of the host's predictors. Add BACKEND host.")
+    if from_checkpoint:
+        raise UserError(f"The checkpoint's predictor, {name}, is not registered. Name its file: --set PLUGINS FILE.")
+    raise UserError(f"{HEAD}.PREDICTOR must be one of {', '.join(known)}, not {name}.{did_you_mean(name, known)}")
+
+
+def _finish(cfg: CfgNode, predictor_is_hosts: bool) -> Config:
+    """Check each value, spell each choice in its one way, and fill in the defaults that depend on other keys."""
+    unchecked = Config.of(cfg)
+    for key, setting in keys.all_settings(unchecked).items():
+        assign(cfg, key, setting.checked(key, unchecked.values[key]))
+    loss = cfg.MODEL.ROI_RELATION_HEAD.LOSS
+    loss.TYPE = choose(f"{HEAD}.LOSS.TYPE", loss.TYPE, tuple(LOSSES))
+    if cfg.MODEL.BACKBONE.CONV_BODY.lower() in ("none", "null"):
+        cfg.MODEL.BACKBONE.CONV_BODY = "none"
+    if cfg.MODEL.WEIGHT.startswith("catalog://"):  # ImageNet weights, which only the detector's training uses
+        cfg.MODEL.WEIGHT = ""
+    if not Path(cfg.get("PATHS_CATALOG", OUR_CATALOG)).is_file():  # Each config that the host saves has its author's.
+        cfg.PATHS_CATALOG = str(OUR_CATALOG)
+    cfg.MODEL.DEVICE = cfg.MODEL.DEVICE.lower() or default_device()
+    config = Config.of(cfg, predictor_is_hosts)
+    validate(config)
+    cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR or _default_output_dir(config)).expanduser())
+    cfg.freeze()
+    return Config.of(cfg, predictor_is_hosts)
+
+
+def _default_output_dir(config: Config) -> str:
+    kind = parse_name(config.train_name)[0]
+    folder = dataset_of(config).root(config).resolve().name if kind == "custom" else kind
+    return f"output/{folder}/{config.head.predictor}-{config.mode}"

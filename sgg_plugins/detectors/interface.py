@@ -1,0 +1,165 @@
+"""What a detector is given and what it returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sgg_plugins.data.samples import Sample
+from sgg_plugins.detectors.backbones import Backbone, build_backbone
+from sgg_plugins.detectors.maps import Maps
+from sgg_plugins.errors import UserError
+from sgg_plugins.models.graph import Graph
+from sgg_plugins.settings.config import Config
+from sgg_plugins.structures import Mode, Vocabulary, clip_boxes
+
+
+@dataclass(frozen=True)
+class Found:
+    """One image's objects. Boxes are in the pixels of the sample's view, and class 0 is background."""
+
+    boxes: Tensor  # [N, 4]
+    class_logits: Tensor | None  # [N, K]; None for true boxes that the detector cannot classify
+    labels: Tensor | None = None  # [N]: the detector's own decision, where it makes a final one
+    scores: Tensor | None = None  # [N]: its confidence in that
+    boxes_per_class: Tensor | None = None  # [N, K, 4], if a box depends on its class; the late NMS then applies
+    true_labels: Tensor | None = None  # [N], in SGDet training; if left out, boxes are matched by their overlap
+    host_fields: dict[str, Tensor] = field(default_factory=dict)  # further ones for the host's predictors
+
+
+@dataclass(frozen=True)
+class Detections:
+    """A batch after the detector. Several runs may share it, so nothing in it is ever changed."""
+
+    samples: Sequence[Sample]
+    maps: Maps
+    images: list[Found]
+
+    @cached_property
+    def counts(self) -> list[int]:
+        return [len(found.boxes) for found in self.images]
+
+    @cached_property
+    def boxes(self) -> Tensor:
+        """[O, 4], of all images."""
+        return torch.cat([found.boxes for found in self.images])
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.counts, self.boxes.device)
+
+    def joined(self, name: str) -> Tensor | None:
+        """A field of `Found` for all images, end to end."""
+        values = [getattr(found, name) for found in self.images]
+        return None if values[0] is None else torch.cat(values)
+
+    def per_image(self, values: Tensor) -> list[np.ndarray]:
+        """[O, ...] as an array for each image, with one read from the device."""
+        return np.split(values.detach().cpu().numpy(), np.cumsum(self.counts)[:-1])
+
+    def select(self, images: Sequence[int]) -> "Detections":
+        if len(images) == len(self.images):
+            return self
+        return Detections([self.samples[i] for i in images], self.maps.select(images), [self.images[i] for i in images])
+
+
+class Detector(nn.Module):
+    """A frozen backbone, on the true boxes or on those of a detections file. A subclass adds `find`.
+
+    Its weights are saved with each run. With `pretrained` off it reads none, since a checkpoint's will follow.
+    """
+
+    backbone: Backbone
+    classifies_true_boxes = False  # If False, SGCls trains a RoI classifier along with the predictor.
+    needs_weights = False  # whether it is built from MODEL.PRETRAINED_DETECTOR_CKPT
+    device_marker: Tensor
+
+    def __init__(self, config: Config, vocabulary: Vocabulary, pretrained: bool) -> None:
+        super().__init__()
+        self.num_objects = len(vocabulary.objects)
+        self.settings = config.model.roi_heads
+        self.add_true_boxes = config.head.add_gtbox_to_proposal_in_train
+        self.backbone = self.build_backbone(config, pretrained)
+        self.register_buffer("device_marker", torch.zeros(0), persistent=False)
+
+    def build_backbone(self, config: Config, pretrained: bool) -> Backbone:
+        return build_backbone(config, pretrained)
+
+    def find(self, maps: Maps, samples: Sequence[Sample], training: bool) -> list[Found]:
+        """SGDet: each image's detections. It may look at the truth in training only."""
+        raise UserError("This detector finds no boxes of its own. Give it some with DATASETS.DETECTIONS.")
+
+    def classify(self, maps: Maps, samples: Sequence[Sample], boxes: list[Tensor]) -> Tensor:
+        """SGCls: class logits [O, K] of the given boxes, if `classifies_true_boxes`."""
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return self.device_marker.device
+
+    @torch.no_grad()
+    def features(self, samples: Sequence[Sample]) -> Maps:
+        return self.backbone.maps(samples, self.device)
+
+    @torch.no_grad()
+    def detect(self, maps: Maps, samples: Sequence[Sample], mode: Mode, training: bool) -> Detections:
+        if mode != "sgdet":
+            images = self._true_boxes(maps, samples, mode)
+        elif samples[0].scene.detected is not None:
+            images = [self._from_file(sample, training) for sample in samples]
+        else:
+            images = self.find(maps, samples, training)
+        return Detections(samples, maps, images)
+
+    def _true_boxes(self, maps: Maps, samples: Sequence[Sample], mode: Mode) -> list[Found]:
+        counts = [len(sample.scene.boxes) for sample in samples]
+        boxes = list(self._tensor(np.concatenate([sample.boxes for sample in samples])).split(counts))
+        if mode == "predcls":
+            labels = self._tensor(np.concatenate([sample.scene.labels for sample in samples]))
+            certain = certain_logits(labels, self.num_objects), labels, torch.ones_like(labels, dtype=torch.float32)
+            return [Found(*fields) for fields in zip(boxes, *(values.split(counts) for values in certain))]
+        if self.classifies_true_boxes and any(counts):
+            return [Found(*fields) for fields in zip(boxes, self.classify(maps, samples, boxes).split(counts))]
+        return [Found(own_boxes, None) for own_boxes in boxes]
+
+    def _from_file(self, sample: Sample, training: bool) -> Found:
+        """A file holds one label a box, so that label is certain and the score says how likely the box is an object."""
+        scene = sample.scene
+        assert scene.detected is not None
+        kept = np.flatnonzero(scene.detected.scores > self.settings.score_thresh)[: self.settings.detections_per_img]
+        boxes = clip_boxes(scene.detected.boxes[kept], scene.size)
+        labels, scores = scene.detected.labels[kept], scene.detected.scores[kept]
+        if training and self.add_true_boxes:
+            boxes = np.concatenate([scene.boxes, boxes])
+            labels = np.concatenate([scene.labels, labels])
+            scores = np.concatenate([np.ones(len(scene.boxes), np.float32), scores])
+        given = self._tensor(labels)
+        logits = certain_logits(given, self.num_objects)
+        return Found(self._tensor(sample.to_view(boxes)), logits, given, self._tensor(scores))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+
+def certain_logits(labels: Tensor, num_objects: int) -> Tensor:
+    """[N, K] logits whose softmax is exactly one-hot."""
+    return 1000.0 * F.one_hot(labels, num_objects) - 1000.0
+
+
+DetectorClass = TypeVar("DetectorClass", bound=type[Detector])
+DETECTORS: dict[str, type[Detector]] = {"backbone": Detector}
+
+
+def register_detector(name: str) -> Callable[[DetectorClass], DetectorClass]:
+    """Make a subclass of `Detector` selectable as MODEL.DETECTOR `name`."""
+
+    def register(kind: DetectorClass) -> DetectorClass:
+        DETECTORS[name] = kind
+        return kind
+
+    return register

@@ -1,0 +1,80 @@
+"""A run's folder: its lock, its config file, and moving things aside so that nothing is ever overwritten."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sgg_plugins.config.layers import CONFIG_DIR_TOKEN, CONFIG_FILE, to_yaml
+from sgg_plugins.data.predictions import FILE_NAME
+from sgg_plugins.errors import UserError
+from sgg_plugins.evaluation.metrics import METRICS_FILE, OUTCOMES_FILE
+
+RESULTS, EARLIER = "results", "earlier"  # sub-folders: further results of the run, and what it has outgrown
+RESULT_FILES = (METRICS_FILE, OUTCOMES_FILE, FILE_NAME, "inference")
+
+
+class FolderInUse(UserError):
+    pass
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other commands out. The lock ends with the process; a file system without locks gives none."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            if os.name == "nt":
+                stack.enter_context(FileLock(folder / ".lock", timeout=0))
+            else:
+                _lock(stack.enter_context((folder / ".lock").open("a")).fileno())
+        except (Timeout, BlockingIOError):
+            raise FolderInUse(
+                f"Another command is using {folder}. Wait for it, or choose another OUTPUT_DIR."
+            ) from None
+        yield
+
+
+def _lock(descriptor: int) -> None:
+    import fcntl  # Not on Windows.
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL):
+            raise
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those left by a process that was killed while writing."""
+    for partial in (*folder.glob(".*.partial"), *folder.glob(f"{RESULTS}/*/.*.partial")):
+        partial.unlink()
+
+
+def config_text(values: Mapping[str, Any], weights: str = "") -> str:
+    """A file that --config-file takes, and that names its own folder as the run's, wherever that is moved."""
+    return to_yaml({**values, "OUTPUT_DIR": CONFIG_DIR_TOKEN, "MODEL.WEIGHT": weights})
+
+
+def unused_name(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}-{number}") for number in count(2))
+    return path if not path.exists() else next(name for name in names if not name.exists())
+
+
+def set_aside(folder: Path, name: str, moved: Sequence[str], copied: Sequence[str] = ()) -> Path:
+    """Put those of the named files that exist into earlier/`name`, with a copy of the config file."""
+    target = unused_name(folder / EARLIER / name)
+    target.mkdir(parents=True)
+    for file in (folder / other for other in (CONFIG_FILE, *copied)):
+        if file.exists():
+            shutil.copy2(file, target)
+    for file in (folder / other for other in moved):
+        if file.exists():
+            file.rename(target / file.name)
+    return target

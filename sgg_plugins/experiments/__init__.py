@@ -1,0 +1,1 @@
+"""What `compare` runs: its plan, which results are current, and the jobs that make the others."""

@@ -1,0 +1,85 @@
+"""Runs jobs on this machine, each in a process of its own."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from sgg_plugins.engine.runtime import stop_request, stopping_gently
+from sgg_plugins.errors import Stopped, UserError
+from sgg_plugins.experiments.jobs import CONSOLE_FILE, Job
+from sgg_plugins.machine import usable_cores
+
+
+def slots(jobs: int | None, gpus: Sequence[int] | None) -> list[dict[str, str]]:
+    """The environment of each process that may run at a time. Without `gpus`, several jobs spread over all GPUs."""
+    count = len(gpus or [0]) if jobs is None else jobs
+    if count < 1:
+        raise UserError("--jobs must be at least 1.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else [str(number) for number in range(torch.cuda.device_count())]
+    if unknown := [str(gpu) for gpu in gpus or () if not 0 <= gpu < len(names)]:
+        raise UserError(f"--gpus names {', '.join(unknown)}, but there are {len(names)} GPUs, counted from 0.")
+    chosen = [names[gpu] for gpu in gpus] if gpus else names if count > 1 else []
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(usable_cores() // count, 1)))}
+    return [
+        (threads if count > 1 else {}) | ({"CUDA_VISIBLE_DEVICES": chosen[slot % len(chosen)]} if chosen else {})
+        for slot in range(count)
+    ]
+
+
+def start(job: Job, environment: Mapping[str, str]) -> subprocess.Popen:
+    """The process ends once its standard input is closed, as it is when this one ends."""
+    command = [sys.executable, "-m", "sgg_plugins.experiments.worker", str(job.folder)]
+    with (job.folder / CONSOLE_FILE).open("ab") as console:
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=console, stderr=subprocess.STDOUT, env={**os.environ, **environment}
+        )
+
+
+def run_jobs(jobs: Sequence[Job], environments: Sequence[Mapping[str, str]], output: Path) -> dict[str, str]:
+    """Returns why runs failed, by their folder. If a process dies, each of its runs gets another try alone."""
+    waiting = list(jobs)
+    failures: dict[str, str] = {}
+    running: dict[int, tuple[Job, subprocess.Popen]] = {}
+    try:
+        with stopping_gently():
+            while waiting or running:
+                for slot in (slot for slot in range(len(environments)) if slot not in running and waiting):
+                    job = waiting.pop(0)
+                    job.write()
+                    for order in job.orders:
+                        print(f"Running {order.label} in {order.folder}", flush=True)
+                    running[slot] = job, start(job, environments[slot])
+                time.sleep(0.05)
+                if stop_request.is_set():
+                    raise Stopped
+                for slot in [slot for slot, (_, process) in running.items() if process.poll() is not None]:
+                    job, process = running.pop(slot)
+                    _release(process)
+                    if not job.outcomes() and len(job.orders) > 1:
+                        waiting += [Job.of([order], output) for order in job.orders]
+                    else:
+                        failures |= failures_of(job, f"its process ended with status {process.returncode}")
+    finally:
+        for _, process in running.values():
+            process.terminate()
+        for _, process in running.values():
+            _release(process)
+    return failures
+
+
+def failures_of(job: Job, how_it_ended: str) -> dict[str, str]:
+    died = f"{how_it_ended} (see {job.folder / CONSOLE_FILE}): {job.last_words()}"
+    outcomes = {order.folder: died for order in job.orders} | job.outcomes()
+    return {folder: failure for folder, failure in outcomes.items() if failure}
+
+
+def _release(process: subprocess.Popen) -> None:
+    process.wait()
+    if process.stdin:
+        process.stdin.close()

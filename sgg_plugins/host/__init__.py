@@ -1,0 +1,1 @@
+"""Everything that touches the host. Importing this package changes nothing; `patches.install()` does."""

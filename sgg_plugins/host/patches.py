@@ -1,0 +1,156 @@
+"""Every name that is rebound inside the host's modules, and why. `torch` and `numpy` themselves stay as they are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from yacs.config import CfgNode
+
+from sgg_plugins.host import building, own_loop
+from sgg_plugins.host.importing import SIX, host_module, loaded_host_modules, rebound
+from sgg_plugins.host.location import require_host
+from sgg_plugins.models.registry import PREDICTORS
+
+_RELATION = "modeling.roi_heads.relation_head"
+
+
+@dataclass(frozen=True)
+class Patch:
+    module: str
+    name: str
+    replace: Callable[[Any], Any]  # from the stock value to ours
+    reason: str
+    everywhere: bool = False  # also in each other module of the host that has imported the stock value
+
+
+class Overlay:
+    """A module with a few attributes replaced."""
+
+    def __init__(self, original: Any, **replacements: Any) -> None:
+        self._original = original
+        vars(self).update(replacements)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
+class _StaysOnCpu(torch.Tensor):
+    def cuda(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return self.as_subclass(torch.Tensor)
+
+
+def _all_gather(data: Any) -> list[Any]:
+    if not torch.distributed.is_initialized():
+        return [data]
+    gathered: list[Any] = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(gathered, data)
+    return gathered
+
+
+def _load_from_checkout(path: str, **options: Any) -> Any:
+    return torch.load(require_host() / path, weights_only=True, **options)
+
+
+def _vgg_without_download(stock: Callable[[CfgNode], nn.Module]) -> Callable[[CfgNode], nn.Module]:
+    def build(cfg: CfgNode) -> nn.Module:
+        vgg = host_module("modeling.backbone.vgg")
+        models = vgg.models
+        untrained = Overlay(models, vgg16=lambda pretrained: models.vgg16(weights=None, init_weights=False))
+        with rebound(vgg, "models", untrained if cfg.MODEL.RELATION_ON else models):
+            return stock(cfg)
+
+    return build
+
+
+def _with_entry(key: str, replace: Callable[[Any], Any]) -> Callable[[dict], dict]:
+    """For a patch of one entry of a registry."""
+
+    def patch(registry: dict) -> dict:
+        registry[key] = replace(registry[key])
+        return registry
+
+    return patch
+
+
+PATCHES = (
+    Patch(
+        "modeling.rpn.anchor_generator",
+        "np",
+        lambda _: Overlay(np, float=float, int=int, bool=bool, object=object),
+        "numpy has dropped np.float and its like",
+        everywhere=True,
+    ),
+    Patch("utils.c2_model_loading", "torch", lambda _: Overlay(torch, _six=SIX), "it asks torch._six at run time"),
+    Patch("utils.comm", "all_gather", lambda _: _all_gather, "it gathers through CUDA", everywhere=True),
+    Patch(
+        f"{_RELATION}.loss",
+        "torch",
+        lambda _: Overlay(torch, FloatTensor=_StaysOnCpu),
+        "it moves a tensor that it never uses to the GPU",
+    ),
+    Patch(
+        "data.datasets.evaluation.vg.vg_eval",
+        "torch",
+        lambda _: Overlay(torch, load=_load_from_checkout),
+        "it reads the zero-shot list relative to the working directory",
+    ),
+    Patch(
+        "data.build",
+        "get_dataset_statistics",
+        building.statistics_of_the_run,
+        "its cache in OUTPUT_DIR is never renewed, and a checkpoint must open without the data",
+        everywhere=True,
+    ),
+    Patch(
+        f"{_RELATION}.utils_motifs",
+        "load_word_vectors",
+        lambda _: building.load_word_vectors,
+        "it downloads GloVe",
+        everywhere=True,
+    ),
+    Patch(f"{_RELATION}.utils_motifs", "print", lambda _: lambda *_: None, "it prints each name that has two words"),
+    Patch(
+        f"{_RELATION}.relation_head",
+        "make_roi_relation_predictor",
+        building.knowing_its_config,
+        "WORD_VECTORS holds for its predictors too",
+    ),
+    Patch(
+        "modeling.registry",
+        "BACKBONES",
+        _with_entry("VGG-16", _vgg_without_download),
+        "it downloads ImageNet weights, which a relation run overwrites with the detector's",
+    ),
+    Patch(
+        "modeling.registry",
+        "ROI_RELATION_FEATURE_EXTRACTORS",
+        _with_entry("RelationFeatureExtractor", own_loop.union_extractor),
+        "in its own loop, our predictors pool regions themselves",
+    ),
+    Patch("data.build", "build_transforms", own_loop.with_mirroring, "it mirrors half the images, whatever the data"),
+    Patch("data.datasets", "SceneDataset", lambda _: own_loop.dataset_class(), "its loader finds factories there"),
+)
+
+
+def install() -> None:
+    """Make the host run, and enter our predictors in its registry. Calling it again only enters new predictors."""
+    _apply_patches()
+    host_module("modeling.registry").ROI_RELATION_PREDICTOR.update(dict.fromkeys(PREDICTORS, own_loop.OwnLoopPredictor))
+
+
+@cache
+def _apply_patches() -> None:
+    for name in ("modeling.detector", "utils.model_zoo"):  # The second imports only with the stand-ins of old names.
+        host_module(name)
+    modules = [host_module(patch.module) for patch in PATCHES]
+    for patch, module in zip(PATCHES, modules):
+        stock = getattr(module, patch.name, None)
+        ours = patch.replace(stock)
+        others = [other for other in loaded_host_modules() if vars(other).get(patch.name) is stock]
+        for holder in [module, *(others if patch.everywhere and stock is not None else [])]:
+            setattr(holder, patch.name, ours)
+    torch.serialization.add_safe_globals([host_module("structures.bounding_box").BoxList])  # engine/inference.py:108

@@ -1,0 +1,142 @@
+"""A predictor from the host's registry, with the host's own RoI layers, as our second stage."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sgg_plugins.data.statistics import Statistics
+from sgg_plugins.data.word_vectors import WordVectors
+from sgg_plugins.detectors.backbones import Backbone
+from sgg_plugins.detectors.maps import Maps
+from sgg_plugins.host.building import Sources, host_config, using
+from sgg_plugins.host.detector import box_list
+from sgg_plugins.host.fast_forms import Levels, accelerate
+from sgg_plugins.host.importing import host_module
+from sgg_plugins.host.patches import install
+from sgg_plugins.host.precision import guard_precision
+from sgg_plugins.models.interface import Output
+from sgg_plugins.relation.predictor import Predictor, Question
+from sgg_plugins.settings.config import Config
+
+_BLANK_CHANNELS = 16  # The host's predictors need a feature map, and size their mask network by it.
+
+
+class _Answered(Exception):
+    """Leaves the host's relation head once its predictor has returned. Loss and decoding are ours, for every model."""
+
+
+def _stop(predictor: nn.Module, inputs: Any, output: Any) -> None:
+    raise _Answered(output)
+
+
+class _GivenPairs:
+    """Stands where the host samples pairs, and hands it ours."""
+
+    def __init__(self, pairs: list[Tensor], predicates: list[Tensor], related: list[Tensor]) -> None:
+        self.pairs = pairs
+        self.predicates = predicates
+        self.related = related
+
+    def prepare_test_pairs(self, *_: Any) -> list[Tensor]:
+        return self.pairs
+
+    def gtbox_relsample(self, proposals: list[Any], *_: Any) -> tuple:
+        return proposals, self.predicates, self.pairs, self.related
+
+    detect_relsample = gtbox_relsample
+
+
+class HostPredictor(Predictor):
+    """Runs the checkout's own relation head up to its predictor, so a fork may pass and return whatever it likes."""
+
+    tests_one_image_at_a_time = True  # Motif insists on it.
+
+    def __init__(self, config: Config, statistics: Statistics, words: WordVectors, backbone: Backbone) -> None:
+        super().__init__()
+        install()
+        self.in_sgdet = config.mode == "sgdet"
+        self.labels_given = config.labels_given
+        self.scales = backbone.scales or (1 / 16,)
+        channels = backbone.out_channels or _BLANK_CHANNELS
+        cfg = host_config(config, statistics.vocabulary)
+        if not config.host_backbone:  # It has one level.
+            cfg.MODEL.RESNETS.BACKBONE_OUT_CHANNELS = channels
+            cfg.MODEL.ROI_BOX_HEAD.POOLER_SCALES = self.scales
+            cfg.MODEL.ROI_RELATION_HEAD.POOLING_ALL_LEVELS = False
+        if self.labels_given:
+            cfg.MODEL.ROI_RELATION_HEAD.update(USE_GT_BOX=True, USE_GT_OBJECT_LABEL=True)
+        self.sources = Sources(cfg, statistics, words)
+        with using(self.sources):
+            head = host_module("modeling.roi_heads.relation_head.relation_head")
+            self.relation = head.build_roi_relation_head(cfg, channels)
+        if config.fast_routes:
+            accelerate(self)
+        guard_precision(self)
+
+    def forward(self, question: Question) -> Output:
+        detections, device = question.detections, question.class_logits.device
+        maps = detections.maps
+        if not maps.scales:
+            maps = Maps.of_batch(
+                [torch.zeros(len(detections.images), _BLANK_CHANNELS, 1, 1, device=device)], self.scales
+            )
+        given, proposals = _given_pairs(question, device), self._proposals(question)
+        self.relation.samp_processor = given
+        try:
+            with using(self.sources), self.relation.predictor.register_forward_hook(_stop):
+                self.relation(Levels.of(maps), proposals, proposals if self.training else None)
+        except _Answered as answer:
+            object_logits, pair_logits, losses = answer.args[0][:3]
+        finally:
+            self.relation.samp_processor = None
+        per_image = _joined(pair_logits).split([len(pairs) for pairs in given.pairs])
+        asked = [logits[: len(pairs.ends)] for logits, pairs in zip(per_image, question.pairs)]  # without placeholders
+        return Output(_joined(object_logits), torch.cat(asked), dict(losses))
+
+    def _proposals(self, question: Question) -> list[Any]:
+        """True labels are there in training only, so no predictor can read the answer."""
+        detections = question.detections
+        labels = detections.joined("labels") if self.labels_given else None
+        if labels is None and question.targets:
+            labels = question.targets.labels
+        if labels is None:
+            labels = torch.zeros(len(detections.boxes), dtype=torch.long, device=detections.boxes.device)
+        per_image = (values.split(detections.counts) for values in (labels, question.class_logits))
+        proposals = []
+        for sample, found, own_labels, logits in zip(detections.samples, detections.images, *per_image):
+            fields = {
+                "labels": own_labels,
+                "attributes": torch.zeros_like(own_labels)[:, None],
+                "predict_logits": logits,
+            }
+            if self.in_sgdet:
+                scores, best = logits.softmax(1)[:, 1:].max(1)
+                per_class = found.boxes[:, None].expand(-1, logits.shape[1], 4)
+                fields["boxes_per_cls"] = per_class if found.boxes_per_class is None else found.boxes_per_class
+                fields |= {"pred_labels": best + 1, "pred_scores": scores if found.scores is None else found.scores}
+            # Copies, since other runs share the detections and a predictor may write into them.
+            fields = {name: value.clone() for name, value in (fields | found.host_fields).items()}
+            proposals.append(box_list(found.boxes.clone(), sample, **fields))
+        return proposals
+
+
+def _given_pairs(question: Question, device: torch.device) -> _GivenPairs:
+    """An image without a pair gets the host's placeholder (0, 0)."""
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.tensor(array, dtype=torch.long, device=device)
+
+    given = _GivenPairs([], [], [])
+    for image in question.pairs:
+        given.pairs.append(tensor(image.ends if len(image.ends) else np.zeros((1, 2))))
+        if image.predicates is not None and image.related is not None:
+            given.predicates.append(tensor(image.predicates if len(image.ends) else np.zeros(1)))
+            given.related.append(tensor(image.related))
+    return given
+
+
+def _joined(per_image: Sequence[Tensor] | Tensor) -> Tensor:
+    return per_image if isinstance(per_image, Tensor) else torch.cat(list(per_image))

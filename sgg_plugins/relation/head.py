@@ -1,0 +1,139 @@
+"""Everything that one run owns after the detector."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sgg_plugins.data.statistics import Statistics
+from sgg_plugins.detectors.interface import Detections, Detector
+from sgg_plugins.models.interface import Chart, Targets
+from sgg_plugins.models.layers import widen
+from sgg_plugins.models.losses import cross_entropy
+from sgg_plugins.relation import decoding
+from sgg_plugins.relation.classifier import RoIClassifier
+from sgg_plugins.relation.criterion import Criterion
+from sgg_plugins.relation.predictor import Predictor, Question, class_counts
+from sgg_plugins.relation.sampling import Pairs, Sampler, all_pairs, graph_rows, predicate_matrix
+from sgg_plugins.settings.config import Config
+from sgg_plugins.structures import Prediction, box_iou
+
+
+class RelationHead(nn.Module):
+    """
+    detections ─► predictor ─► logits ─► criterion ─► losses          (`forward`)
+                                  └────► decoding ──► scene graphs    (`predict`)
+    """
+
+    def __init__(self, config: Config, statistics: Statistics, detector: Detector, predictor: Predictor) -> None:
+        super().__init__()
+        self.config = config
+        self.num_predicates = len(statistics.vocabulary.predicates)
+        self.predictor = predictor
+        self.classifier = None
+        if config.mode == "sgcls" and not detector.classifies_true_boxes:
+            self.classifier = RoIClassifier(config, detector.backbone.out_channels, detector.num_objects)
+        self.sampler = Sampler.of(config)
+        self.criterion = Criterion(config, statistics.predicate_counts or [0] * self.num_predicates)
+        share = config.head.extras.late_frequency
+        self.late_frequency = decoding.LateFrequency(class_counts(statistics), share) if share else None
+
+    def forward(self, detections: Detections) -> dict[str, Tensor]:
+        """The training losses. Images without a pair of boxes are left out."""
+        detections = detections.select([image for image, count in enumerate(detections.counts) if count > 1])
+        if not detections.images:
+            return {}
+        class_logits = self._class_logits(detections)
+        question = self._training_question(detections, class_logits.detach(), self.sampler)
+        targets = question.targets
+        assert targets is not None
+        losses = self.criterion(self.predictor(question), targets.labels, targets.predicates)
+        if self.classifier:
+            losses["loss_roi_classifier"] = cross_entropy(class_logits, targets.labels)
+        return losses
+
+    def predict(self, detections: Detections, test_options: bool = True) -> list[Prediction]:
+        """Every pair of each image, ranked. An image's result does not depend on the others.
+
+        Validation leaves `test_options` off, so that they cannot change what is trained.
+        """
+        with_boxes = [image for image, count in enumerate(detections.counts) if count > 0]
+        parts = [[image] for image in with_boxes] if self.predictor.tests_one_image_at_a_time else [with_boxes]
+        results = [Prediction.empty(sample.scene.name, self.num_predicates) for sample in detections.samples]
+        for part in filter(None, parts):
+            for image, prediction in zip(part, self._predict(detections.select(part), test_options)):
+                results[image] = prediction
+        return results
+
+    def diagnose(self, batches: Iterable[Detections]) -> list[Chart]:
+        """What the predictor has learned, from test batches with all their pairs labelled."""
+        every_pair = replace(self.sampler, total=2**31, positive_fraction=1.0)
+        return self.predictor.diagnose(
+            self._training_question(detections, self._class_logits(detections), every_pair)
+            for detections in batches
+            if max(detections.counts) > 1
+        )
+
+    def _predict(self, detections: Detections, test_options: bool) -> list[Prediction]:
+        class_logits = self._class_logits(detections)
+        pairs, rows = [Pairs(all_pairs(count)) for count in detections.counts], None
+        if test_options and self.config.mode == "sgdet" and self.config.test.relation.require_overlap:
+            pairs = [_overlapping(boxes) for boxes in detections.per_image(detections.boxes)]
+            rows = _tensor(graph_rows(pairs, detections.counts), detections)
+        labeller = self._labeller(detections)
+        output = self.predictor(Question(detections, class_logits, pairs, rows, None, labeller))
+
+        labels, scores = detections.joined("labels"), detections.joined("scores")
+        if not self.config.reports_detector_labels or labels is None or scores is None:
+            object_logits = class_logits if self.config.reports_detector_labels else output.object_logits
+            labels = labeller(object_logits)
+            confidence = widen(object_logits).softmax(1).gather(1, labels[:, None])[:, 0] * (labels > 0)
+            scores = confidence if scores is None else confidence * scores
+        probabilities = widen(output.pair_logits).softmax(1)
+        if self.late_frequency and test_options:
+            ends = [end if rows is None else end[rows] for end in detections.graph.ends(labels, labels)]
+            probabilities = self.late_frequency(probabilities, *ends)
+        return decoding.predictions(detections, labels, scores, pairs, probabilities, self.config.mode != "sgdet")
+
+    def _class_logits(self, detections: Detections) -> Tensor:
+        logits = self.classifier(detections) if self.classifier else detections.joined("class_logits")
+        assert logits is not None
+        return logits
+
+    def _labeller(self, detections: Detections) -> decoding.Labeller:
+        min_iou = self.config.test.relation.later_nms_prediction_thres
+        return decoding.Labeller(detections.counts, detections.joined("boxes_per_class"), min_iou)
+
+    def _training_question(self, detections: Detections, class_logits: Tensor, sampler: Sampler) -> Question:
+        """Samples each image's pairs. That depends on the sample's seed alone, so every predictor gets the same."""
+        samples = detections.samples
+        generators = [np.random.default_rng([sample.seed, 1]) for sample in samples]
+        truths = [predicate_matrix(sample.scene, rng) for sample, rng in zip(samples, generators)]
+        if self.config.mode != "sgdet":
+            labels = [sample.scene.labels for sample in samples]
+            pairs = [sampler.of_true_boxes(truth, rng) for truth, rng in zip(truths, generators)]
+        else:
+            boxes, matched = detections.per_image(detections.boxes), detections.joined("true_labels")
+            if matched is None:
+                labels = [sampler.match(own, s.boxes, s.scene.labels) for own, s in zip(boxes, samples)]
+            else:
+                labels = detections.per_image(matched)
+            pairs = [
+                sampler.of_detections(own_boxes, own_labels, sample.boxes, sample.scene.labels, truth, rng)
+                for own_boxes, own_labels, sample, truth, rng in zip(boxes, labels, samples, truths, generators)
+            ]
+        rows = _tensor(graph_rows(pairs, detections.counts), detections)
+        predicates = np.concatenate([image.predicates for image in pairs if image.predicates is not None])
+        targets = Targets(_tensor(np.concatenate(labels), detections), rows, _tensor(predicates, detections))
+        return Question(detections, class_logits, pairs, rows, targets, self._labeller(detections))
+
+
+def _overlapping(boxes: np.ndarray) -> Pairs:
+    ends = all_pairs(len(boxes))
+    return Pairs(ends[box_iou(boxes[ends[:, 0]], boxes[ends[:, 1]]) > 0])
+
+
+def _tensor(array: np.ndarray, detections: Detections) -> Tensor:
+    return torch.from_numpy(array).to(detections.boxes.device, non_blocking=True)
