@@ -9,13 +9,16 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 from sgg_plugins.models import cpu_routes
 from sgg_plugins.models.cpu_routes import LookUpTable, convolve_regions, linear, use_fast_linear_layers
 from sgg_plugins.models.features import MaskEncoder
+from sgg_plugins.models.interface import Targets
 from sgg_plugins.models.pooling import FeaturePyramid, StackedMaps
 from sgg_plugins.models.routes import fast_routes
 from tests.models import scenes
+from tests.placement import pretended_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -157,3 +160,19 @@ def test_recomputing_many_regions_and_masks_keeps_less_and_gives_the_same_gradie
     kept, recomputed = step()
     assert not {pooled, masks} & kept
     assert_close(recomputed, gradients)
+
+
+@pytest.mark.parametrize("build", [scenes.hlnet, scenes.kwgnn])
+@pytest.mark.parametrize("counts", [(5, 2), (5, 5)])
+def test_a_pretended_gpu_gives_the_cpus_loss_also_when_much_is_recomputed(monkeypatch, build, counts):
+    for limit in ("regions._MANY_REGIONS", "features._MANY_PAIRS", "hlnet.hmp._MANY_TRIPLES", "hlnet.hmp._GPU_CHUNK"):
+        monkeypatch.setattr(f"sgg_plugins.models.{limit}", 16)
+    model, regions, images = build(), scenes.encoder(), [scenes.image(count) for count in counts]
+    targets = scenes.targets(scenes.objects(images, None).graph)
+    expected = scenes.total_loss(model(scenes.objects(images, regions), targets), targets).item()
+    with pretended_gpu():
+        images, values = tree_map(lambda x: x.to("cuda"), (images, vars(targets)))
+        batch, targets = scenes.objects(images, regions.to("cuda")), Targets(**values)
+        assert isinstance(batch.pixels.pyramid.maps, StackedMaps)
+        loss = scenes.total_loss(model.to("cuda")(batch, targets), targets)
+        assert loss.is_cuda and loss.item() == pytest.approx(expected)
