@@ -28,6 +28,7 @@ def _add_truth_and_rules(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("truth and rules", "A run's folder supplies these.")
     group.add_argument("--dataset-root", type=Path, metavar="DIR", help="the JSON layout, or Visual Genome's folder")
     group.add_argument("--split", help="default: test")
+    group.add_argument("--plugins", nargs="+", default=[], metavar="FILE", help="if one reads the run's data set")
     group.add_argument("--mode", type=str.lower, choices=MODES)
     group.add_argument("--protocol", type=str.lower, choices=("vg", "oi"), help="default: vg")
     group.add_argument("--relation-nms", action="store_true", help="apply the relation NMS of HL-Net's code")

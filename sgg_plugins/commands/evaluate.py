@@ -1,11 +1,11 @@
 """sgg-plugins evaluate"""
 
 from argparse import Namespace
-from collections import deque
 from pathlib import Path
 
 from sgg_plugins.commands import truth
-from sgg_plugins.commands.saved import CONFIG_FILE, Saved, open_saved
+from sgg_plugins.commands.saved import Saved, open_saved
+from sgg_plugins.config.layers import CONFIG_FILE
 from sgg_plugins.data.predictions import FILE_NAME
 from sgg_plugins.errors import UserError
 from sgg_plugins.evaluation.evaluator import Evaluator
@@ -31,9 +31,10 @@ def run(arguments: Namespace) -> None:
 
 
 def _evaluate(saved: Saved) -> Record:
-    facts = truth.training_facts(saved.root, saved.split.vocabulary)
+    facts = saved.facts or truth.training_facts(saved.root, saved.split.vocabulary)
     evaluator = Evaluator(saved.split, saved.rules)
-    deque(saved.score(evaluator), maxlen=0)
+    for _ in saved.score(evaluator):
+        pass
     run = saved.record or {}
     result = to_record(evaluator, summarise(evaluator, facts), run.get("predictor"))
     result["options"] = run.get("options", {}) | result["options"]

@@ -30,6 +30,8 @@ def run(arguments: Namespace) -> None:
         raise UserError(f"{arguments.output} is a file. Give --output a folder, which will get {PAGE}.")
     read_split = cache(truth.read_split)
     sources = [open_saved(path, arguments, read_split) for path in arguments.runs]
+    for saved in sources:
+        _apply_pixel_rule(saved)
     if len({fingerprint(saved.split) for saved in sources}) > 1:
         raise UserError("These runs were tested on different annotations. Inspect each on its own.")
     if not any(len(scene.relations) for scene in sources[0].split.scenes):
@@ -74,3 +76,9 @@ def _inspect(saved: Saved, title: str, top: int) -> Inspected:
         if not np.array_equal(outcomes.get("pooled_rank", outcomes["rank"]) < top, analysis.causes == Cause.HIT):
             notes.append("This recall is not that of the run's test: its predictions were edited or ranked anew.")
     return Inspected(title, analysis, notes, diagnostics_of(saved.record or {}))
+
+
+def _apply_pixel_rule(saved: Saved) -> None:
+    """Whether boxes refer to an image as it is stored or as it is shown matters only for drawing."""
+    if saved.record and truth.registered(saved.split.name).stored_pixels:
+        saved.split = replace(saved.split, scenes=[replace(scene, verbatim=True) for scene in saved.split.scenes])

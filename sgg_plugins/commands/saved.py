@@ -7,39 +7,53 @@ import filecmp
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
 
 from sgg_plugins.commands import truth
+from sgg_plugins.config.layers import CONFIG_FILE
 from sgg_plugins.data.predictions import FILE_NAME, read_predictions
 from sgg_plugins.data.statistics import fingerprint
 from sgg_plugins.errors import UserError
 from sgg_plugins.evaluation import ranking
 from sgg_plugins.evaluation.evaluator import Evaluator, Rules, with_true_objects
-from sgg_plugins.evaluation.metrics import METRICS_FILE, MODE_NAMES
-from sgg_plugins.evaluation.record import Record, is_run_record, labels_of, notes_of, option_labels, rules_of
+from sgg_plugins.evaluation.metrics import METRICS_FILE, MODE_NAMES, TrainingFacts
+from sgg_plugins.evaluation.record import (
+    HOST_EVALUATOR,
+    Record,
+    is_run_record,
+    labels_of,
+    notes_of,
+    option_labels,
+    read_run_record,
+    rules_of,
+)
 from sgg_plugins.files import read_json, read_text
+from sgg_plugins.settings.values import flatten
 from sgg_plugins.structures import Mode, Prediction, Scene, Split, clip_boxes
 
-CONFIG_FILE = "config.yml"
 _HOST_SUFFIXES = (".pytorch", ".pth", ".pt")
+
+SplitReader = Callable[[Path, str], Split]
 
 
 @dataclass
 class Saved:
     path: Path
-    folder: Path | None  # of the result that they belong to, if any
-    record: Record | None  # its metrics.json
-    root: Path | None
+    root: Path | None  # of the data set
     split: Split
-    rules: Rules
-    order: str | None
-    labels: list[str]
-    notes: list[str]  # complete once they are scored
     predictions: Iterable[Prediction]
+    rules: Rules
+    labels: list[str]
+    notes: list[str] = field(default_factory=list)  # complete once they are scored
+    folder: Path | None = None  # of the result that they belong to, if any
+    record: Record | None = None  # its metrics.json
+    facts: TrainingFacts | None = None  # unless they follow from `root`
+    order: str | None = None  # "scores", "file", or None if the two must agree
 
     def score(self, evaluator: Evaluator) -> Iterator[tuple[int, Prediction]]:
         """Add each prediction to the evaluator. Yields its image's place in the split, and itself as it is scored."""
@@ -99,39 +113,63 @@ def _same_boxes(boxes: np.ndarray, scene: Scene) -> np.ndarray:
     return abs(clip_boxes(boxes, scene.size) - scene.boxes).max(-1) <= 1
 
 
-def open_saved(given: Path, arguments: Namespace, read_split: Callable[[Path, str], Split] = truth.read_split) -> Saved:
+def open_saved(given: Path, arguments: Namespace, read_split: SplitReader = truth.read_split) -> Saved:
     path = given / FILE_NAME if given.is_dir() else given
     if not path.is_file():
         remedy = " Test the run first, or give the folder of one of its results." if given.is_dir() else ""
         raise UserError(f"There is no file {path}.{remedy}")
     folder = _result_folder(path)
-    record = read_json(folder / METRICS_FILE) if folder else None
-    if folder and record:
-        rules = _rules_of_run(folder, record, arguments)
-        root = arguments.dataset_root or _root_of_run(folder, record)
-        split_name = arguments.split or _split_of_run(record, root)
-        labels = [label for label in labels_of(record) if "host's evaluator" not in label]  # Ours scores them now.
-    elif arguments.mode is None:
-        raise UserError(f"{path} is not in a run's folder, so say with --mode whether it is predcls, sgcls or sgdet.")
-    else:
-        rules = Rules(arguments.mode, arguments.protocol or "vg", relation_nms=arguments.relation_nms)
-        root = arguments.dataset_root
-        split_name = arguments.split or "test"
-        labels = option_labels({"relation_nms": rules.relation_nms})
-    if arguments.order == "file":
-        labels.append("ranked as in the file")
+    saved = _of_run(path, folder, arguments, read_split) if folder else _of_file(path, arguments, read_split)
+    saved.order = arguments.order
+    if saved.order == "file":
+        saved.labels.append("ranked as in the file")
+    return saved
 
+
+def _of_file(path: Path, arguments: Namespace, read_split: SplitReader) -> Saved:
+    if arguments.mode is None:
+        raise UserError(f"{path} is not in a run's folder, so say with --mode whether it is predcls, sgcls or sgdet.")
+    if arguments.plugins:
+        raise UserError(f"--plugins reads the data set that a run names, but {path} is not in a run's folder.")
+    rules = Rules(arguments.mode, arguments.protocol or "vg", relation_nms=arguments.relation_nms)
+    split, predictions = _read(path, arguments.dataset_root, arguments.split or "test", read_split)
+    labels = option_labels({"relation_nms": rules.relation_nms})
+    return Saved(path, arguments.dataset_root, split, predictions, rules, labels)
+
+
+def _of_run(path: Path, folder: Path, arguments: Namespace, read_split: SplitReader) -> Saved:
+    record = read_run_record(folder)
+    rules = _rules_of_run(folder, record, arguments)
+    root = arguments.dataset_root or _root_of_run(folder, record)
+    split_name = _split_of_run(record, root)
+    if arguments.split not in (None, split_name):
+        raise UserError(f"{folder} was tested on the split {split_name}, not {arguments.split}. Leave out --split.")
+
+    facts = None
     predictions: Iterable[Prediction]
-    if path.suffix in _HOST_SUFFIXES:
-        split, predictions = truth.read_host_results(path, root, split_name)
-    elif root is None:
-        raise UserError("Give the data set's folder with --dataset-root.")
-    else:
-        split = read_split(root, split_name)
-        if record:
-            split = _truth_of_run(split, record, f"the split {split_name} in {root}", folder)
+    needs_config = record["run"].get("fold") is not None or arguments.plugins or not truth.has_known_layout(root)
+    if needs_config and path.suffix not in _HOST_SUFFIXES:
+        split, facts = truth.read_as_configured(_config_of(folder) | {"DATASETS.ROOT": str(root)}, arguments.plugins)
         predictions = read_predictions(path, split.vocabulary)
-    return Saved(path, folder, record, root, split, rules, arguments.order, labels, notes_of(record or {}), predictions)
+    else:
+        split, predictions = _read(path, root, split_name, read_split)
+    if path.suffix not in _HOST_SUFFIXES and fingerprint(split) != record["run"]["conditions"]["test data"]:
+        raise UserError(
+            f"{folder} was tested on {record['dataset']}, but {root} now holds other annotations for it. "
+            "Name the original ones with --dataset-root, or test the run again."
+        )
+    labels = [label for label in labels_of(record) if label != HOST_EVALUATOR]  # Ours scores them now.
+    split = replace(split, name=record["dataset"])
+    return Saved(path, root, split, predictions, rules, labels, notes_of(record), folder, record, facts)
+
+
+def _read(path: Path, root: Path | None, name: str, read_split: SplitReader) -> tuple[Split, Iterable[Prediction]]:
+    if path.suffix in _HOST_SUFFIXES:
+        return truth.read_host_results(path, root, name)
+    if root is None:
+        raise UserError("Give the data set's folder with --dataset-root.")
+    split = read_split(root, name)
+    return split, read_predictions(path, split.vocabulary)
 
 
 def _result_folder(path: Path) -> Path | None:
@@ -163,33 +201,34 @@ def _rules_of_run(folder: Path, record: Record, arguments: Namespace) -> Rules:
     return rules
 
 
-def _root_of_run(folder: Path, record: Record) -> Path | None:
+def _config_of(folder: Path) -> dict[str, Any]:
+    """By dotted key. Version 0.1.0 wrote it to the run's folder only, and some results to folders inside that."""
+    for path in (folder / CONFIG_FILE, folder.absolute().parent / CONFIG_FILE):
+        if path.is_file():
+            try:
+                return flatten(yaml.safe_load(read_text(path)))
+            except (yaml.YAMLError, AttributeError):
+                raise UserError(f"{path} is not the config that the run wrote. Test the run again.") from None
+    raise UserError(
+        f"{folder} has no {CONFIG_FILE} that says where its truth is. Name a folder in the JSON layout with "
+        "--dataset-root, or test the run again."
+    )
+
+
+def _root_of_run(folder: Path, record: Record) -> Path:
     if "source" in record:
         root = record["source"]["root"]
-    else:  # Version 0.1.0 wrote the config to the run's folder only, and some results to folders inside it.
-        configs = [above / CONFIG_FILE for above in (folder, folder.absolute().parent)]
-        settings: dict = next((yaml.safe_load(read_text(path)) for path in configs if path.is_file()), {})
-        root = settings.get("DATASETS", {}).get("ROOT")
-    if not root:
-        return None
-    if not Path(root).expanduser().is_dir():
+    else:
+        root = _config_of(folder).get("DATASETS.ROOT") or truth.registered(record["dataset"]).folder
+    if not Path(root).expanduser().exists():
         raise UserError(
             f"{folder} was tested on data in {root}, which is not there. Give its folder with --dataset-root."
         )
     return Path(root).expanduser()
 
 
-def _split_of_run(record: Record, root: Path | None) -> str:
+def _split_of_run(record: Record, root: Path) -> str:
     if "source" in record:
         return str(record["source"]["split"])
-    fitting = [name for name in (truth.split_names(root) if root else ()) if record["dataset"].endswith(f"_{name}")]
+    fitting = [name for name in truth.split_names(root) if record["dataset"].endswith(f"_{name}")]
     return max(fitting, key=len, default=record["dataset"].rpartition("_")[2])
-
-
-def _truth_of_run(split: Split, record: Record, where: str, folder: Path | None) -> Split:
-    if fingerprint(split) != record["run"]["conditions"]["test data"]:
-        raise UserError(
-            f"{folder} was tested on {record['dataset']}, but {where} holds other annotations than that had. "
-            "Name the original ones with --dataset-root and --split, or test the run again if they have changed."
-        )
-    return replace(split, name=record["dataset"])

@@ -1,15 +1,28 @@
-"""A data set's truth from its folder alone, without a config. The JSON layout needs neither PyTorch nor the host."""
+"""A data set's truth, without a model's config. The JSON layout needs neither PyTorch nor the host.
+
+What imports PyTorch is therefore imported where it is used.
+"""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sgg_plugins.data import layout, statistics
+from sgg_plugins.data.catalog import Catalog
+from sgg_plugins.data.datasets import DATASETS, DataSet, parse_name
+from sgg_plugins.errors import UserError
 from sgg_plugins.evaluation.metrics import TrainingFacts
 from sgg_plugins.files import read_text
-from sgg_plugins.structures import Split, Vocabulary
+from sgg_plugins.settings.config import Config
+from sgg_plugins.settings.declaring import filled
+from sgg_plugins.structures import Prediction, Split, Vocabulary
+
+
+def has_known_layout(root: Path) -> bool:
+    return layout.vocabulary_file(root).exists() or _is_visual_genome(root)
 
 
 def split_names(root: Path) -> list[str]:
@@ -20,32 +33,55 @@ def read_split(root: Path, split: str) -> Split:
     if not _is_visual_genome(root):
         return layout.read_split(root, split)
     from sgg_plugins.host import visual_genome
-    from sgg_plugins.host.visual_genome import VisualGenomeFiles
 
-    return visual_genome.read_split(VisualGenomeFiles.under(root), f"VG_{split}", True, False)
+    return visual_genome.read_split(visual_genome.VisualGenomeFiles.under(root), f"VG_{split}", True, False)
+
+
+def registered(name: str, plugins: Sequence[str] = ()) -> DataSet:
+    """The data set of a name such as openimage_v6_val."""
+    from sgg_plugins.config import shipped  # noqa: F401  (It fills the registries.)
+    from sgg_plugins.config.plugins import load_plugins
+
+    load_plugins(plugins)
+    try:
+        return DATASETS[parse_name(name)[0]]
+    except UserError:
+        raise UserError(f"The data set {name} is read by a plugin. Name its file with --plugins.") from None
+
+
+def read_as_configured(values: Mapping[str, Any], plugins: Sequence[str]) -> tuple[Split, TrainingFacts]:
+    """The test split of a config's values, which may be a fold or need a plugin's reader."""
+    config = filled(Config(), values)
+    dataset = registered(config.test_name, plugins)
+    catalog = Catalog()
+    split = catalog.read(config, config.test_name)
+    seen = statistics.class_triplets(catalog.read(config, config.train_name))
+    return split, _facts(seen, dataset.published_zero_shot(split.vocabulary), split.vocabulary)
 
 
 def training_facts(root: Path | None, vocabulary: Vocabulary) -> TrainingFacts:
     """Without a `root`, what is published of VG150."""
+    if root and not _is_visual_genome(root):
+        has_training = "train" in layout.list_splits(root)
+        return _facts(_training_triplets(root, vocabulary), None, vocabulary) if has_training else TrainingFacts()
+    from sgg_plugins.host import visual_genome
+
+    unseen = visual_genome.zero_shot_triplets(vocabulary)
     if root is None:
-        return TrainingFacts(unseen=_published_zero_shot(vocabulary))
-    if _is_visual_genome(root):
-        seen = statistics.class_triplets(read_split(root, "train"))
-        unseen = _published_zero_shot(vocabulary)
-    elif "train" in layout.list_splits(root):
-        seen = _training_triplets(root, vocabulary)
-        unseen = None
-    else:
-        return TrainingFacts()
-    return TrainingFacts(seen, unseen, np.bincount(seen[:, 2], minlength=len(vocabulary.predicates)).tolist())
+        return TrainingFacts(unseen=unseen)
+    return _facts(statistics.class_triplets(read_split(root, "train")), unseen, vocabulary)
 
 
-def read_host_results(path: Path, root: Path | None, split: str) -> tuple[Split, list]:
+def read_host_results(path: Path, root: Path | None, split: str) -> tuple[Split, list[Prediction]]:
     """An eval_results.pytorch has its own truth. The data set, or else VG150, supplies the names."""
     from sgg_plugins.host import evaluation, visual_genome
 
     vocabulary = read_split(root, split).vocabulary if root else visual_genome.vg150_vocabulary()
     return evaluation.read_eval_results(path, vocabulary)
+
+
+def _facts(seen: np.ndarray, unseen: np.ndarray | None, vocabulary: Vocabulary) -> TrainingFacts:
+    return TrainingFacts(seen, unseen, np.bincount(seen[:, 2], minlength=len(vocabulary.predicates)).tolist())
 
 
 def _is_visual_genome(root: Path) -> bool:
@@ -54,12 +90,6 @@ def _is_visual_genome(root: Path) -> bool:
     from sgg_plugins.host.visual_genome import VisualGenomeFiles
 
     return VisualGenomeFiles.under(root).graphs.exists()
-
-
-def _published_zero_shot(vocabulary: Vocabulary) -> np.ndarray | None:
-    from sgg_plugins.host import visual_genome
-
-    return visual_genome.zero_shot_triplets(vocabulary)
 
 
 def _training_triplets(root: Path, vocabulary: Vocabulary) -> np.ndarray:

@@ -16,6 +16,7 @@ from sgg_plugins.files import read_json
 Record = dict[str, Any]  # the content of metrics.json
 Outcomes = dict[str, np.ndarray]  # for each true triplet: its image, its predicate and the rank of its first hit
 
+HOST_EVALUATOR = "host evaluator"  # a label
 _FIELDS = ("predictor", "mode", "dataset", "metrics", "protocol", "options", "breakdowns")
 
 
@@ -77,7 +78,7 @@ def labels_of(record: Record) -> list[str]:
     """What must be named wherever the result is shown."""
     if "labels" in record:
         return list(record["labels"])
-    return option_labels(options_of(record)) + ["the host's evaluator"] * (record.get("evaluator") == "host")
+    return option_labels(options_of(record)) + [HOST_EVALUATOR] * (record.get("evaluator") == "host")
 
 
 def notes_of(record: Record) -> list[str]:

@@ -9,10 +9,20 @@ import pytest
 
 from sgg_plugins.commands import truth
 from sgg_plugins.data import layout, statistics
+from sgg_plugins.data.datasets import DATASETS
 from sgg_plugins.data.predictions import to_line
 from tests import support
 from tests.evaluation import noisy
 from tests.reports.results import write_dataset, write_result
+
+PLUGIN = """
+import json, pathlib
+from sgg_plugins.data.datasets import register_dataset
+
+@register_dataset("mine")
+def read(root, split):
+    return "abcde", "vwxyz", json.loads(pathlib.Path({shapes!r}, "annotations", f"vrd-{{split}}-anno.json").read_text())
+"""
 
 
 @pytest.fixture
@@ -112,8 +122,7 @@ def test_a_run_of_the_first_version_supplies_them_too():
 def test_what_contradicts_a_run_is_an_error(run, error):
     assert "with the mode sgcls, not predcls" in error("evaluate", run, "--mode", "predcls")
     assert "with the protocol vg, not oi" in error("evaluate", run, "--protocol", "oi")
-    layout.write_split(Path("data"), "test", support.read_records(Path("data"), "val")[1:])
-    assert "the split test in" in error("evaluate", run, "--split", "test")
+    assert "on the split val, not test" in error("evaluate", run, "--split", "test")
     plain = write_result("plain", split=layout.read_split(Path("data"), "val"))
     assert "tested without relation NMS" in error("evaluate", plain, "--relation-nms")
 
@@ -189,3 +198,21 @@ def test_the_json_layout_needs_no_pytorch(run):
     code = "import sys; from sgg_plugins.cli import main; main(['evaluate', 'run']); print('torch' in sys.modules)"
     output = support.python("-c", code, env=os.environ | {"PYTHONPATH": str(support.PROJECT)})
     assert "Recall(Main)" in output and output.endswith("False\n")
+
+
+def test_a_fold_gives_its_numbers_again(shapes):
+    result = support.train(support.small(shapes, "fold", "DATASETS.FOLDS", 3, "DATASETS.FOLD", 1))
+    again = scores("fold")
+    assert (again["metrics"], again["breakdowns"], again["notes"]) == (result["metrics"], result["breakdowns"], [])
+
+
+def test_a_plugins_data_set_is_read_only_when_its_file_is_named(shapes, error):
+    Path("mine").mkdir()
+    Path("reader.py").write_text(PLUGIN.format(shapes=str(shapes)))
+    names = "DATASETS.TRAIN", "mine_train", "DATASETS.VAL", "mine_val", "DATASETS.TEST", "mine_test"
+    options = "PLUGINS", "reader.py", "MODEL.BACKBONE.CONV_BODY", "none", *names
+    result = support.train(support.small("mine", "run", *options))
+    del DATASETS["mine"]  # as in a new process
+    assert "--plugins" in error("evaluate", "run")
+    assert scores("run", "--plugins", "reader.py")["metrics"] == result["metrics"]
+    del DATASETS["mine"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sgg_plugins.reports import inspection
 from sgg_plugins.structures import Vocabulary
 from tests import support
 from tests.evaluation import noisy
@@ -67,3 +68,11 @@ def test_mistakes_leave_no_page(split, error):
     assert "Test the run first" in error("inspect", "data", "--output", "out")
     assert "is a file" in error("inspect", "run", "--output", "run/metrics.json")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(("dataset", "stored"), [("custom_val", False), ("openimage_v6_val", True)])
+def test_photos_are_turned_by_the_data_sets_rule(split, monkeypatch, dataset, stored):
+    asked = []
+    monkeypatch.setattr(inspection, "load_image", lambda scene: asked.append(scene.verbatim))
+    page(write_result("run", split=split, dataset=dataset), "--examples", 1)
+    assert asked == [stored] * 2
