@@ -21,7 +21,7 @@ from sgg_plugins.relation.predictor import GraphPredictor, Predictor, make_task
 from sgg_plugins.settings.config import Config
 from sgg_plugins.settings.head import HEAD
 from sgg_plugins.settings.watching import watching
-from sgg_plugins.structures import Vocabulary
+from sgg_plugins.structures import Split, Vocabulary
 from sgg_plugins.weights import check_weights, model_weights, read_torch_file, weights_digest
 
 Weights = Mapping[str, Tensor]
@@ -130,7 +130,7 @@ class Builder:
         self.device = device
         self._detectors: dict[tuple, tuple[Detector, set[str]]] = {}
 
-    def new(self, config: Config, statistics: Statistics, words: WordVectors) -> Model:
+    def new(self, config: Config, statistics: Statistics, words: WordVectors, training: Split) -> Model:
         """From the pretrained detector, with a head that is yet to be trained."""
         model = self.build(config, statistics, words, None, config.model.pretrained_detector_ckpt)
         model.copy_region_layers()

@@ -113,7 +113,7 @@ class Workspace(ExitStack):
             word_vectors = source.word_vectors
         else:
             words = WordVectors(glove_folder(config))
-            model = self.builder.new(config, counts, words)
+            model = self.builder.new(config, counts, words, training)
             word_vectors = words.used
         state = Checkpoint({}, 0, False, identity.portable(config), training.vocabulary, counts.predicate_counts)
         tables = {
