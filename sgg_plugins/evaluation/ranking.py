@@ -35,11 +35,15 @@ def true_pair_rows(prediction: Prediction, true_relations: np.ndarray) -> np.nda
 
 
 def _best_predicate_scores(prediction: Prediction) -> np.ndarray:
-    """rel_scores[:, 1:].max(1), which is twice as slow for such short rows."""
+    """rel_scores[:, 1:].max(1), which is several times slower for such short rows.
+
+    Floats that are not negative have the order of their bits, and NumPy compares integers without branching.
+    """
     scores = prediction.rel_scores
     segments = np.repeat(np.arange(0, scores.size, scores.shape[1]), 2)
     segments[1::2] += 1  # Each row is two segments: background, and the rest.
-    return np.maximum.reduceat(scores.ravel(), segments)[1::2]
+    bits = scores.ravel().view(f"i{scores.itemsize}")
+    return np.maximum.reduceat(bits, segments).view(scores.dtype)[1::2]
 
 
 def misplaced_pair(prediction: Prediction) -> int | None:

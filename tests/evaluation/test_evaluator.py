@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sgg_plugins.data.predictions import read_predictions, to_line
 from sgg_plugins.errors import UserError
-from sgg_plugins.evaluation import breakdowns, relation_nms
+from sgg_plugins.evaluation import breakdowns, ranking, relation_nms
 from sgg_plugins.evaluation.adjustment import Adjustment
 from sgg_plugins.evaluation.matching import Fits
 from sgg_plugins.evaluation.metrics import TrainingFacts, summarise
@@ -68,6 +68,13 @@ def test_a_pruned_file_gives_the_same_numbers(tmp_path, seed, mode, protocol, nm
     path.write_bytes(b"".join(to_line(evaluator.prune(evaluator.add(p))) for p in predictions))
     whole, again = summarise(evaluator), noisy.score(split, read_predictions(path, split.vocabulary), mode, **rules)
     assert (again.metrics, again.breakdowns) == (whole.metrics, whole.breakdowns)
+
+
+@given(seeds, st.sampled_from([np.float16, np.float32, np.float64]), st.integers(0, 40))
+def test_the_quick_maximum_equals_the_plain_one(seed, dtype, rows):
+    _, (p,) = noisy.example(seed, "sgcls", images=1)
+    p = replace(p, rel_scores=(p.rel_scores**20).astype(dtype)).take(slice(rows))  # with zeros and subnormal numbers
+    assert np.array_equal(ranking._best_predicate_scores(p), p.rel_scores[:, 1:].max(1))
 
 
 def test_pruning_keeps_a_hundred_pairs_of_a_ranked_image_and_the_true_ones():
