@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -10,9 +12,15 @@ from torch import Tensor, nn
 
 from sgg_plugins.data.images import image_digest
 from sgg_plugins.data.samples import Sample
+from sgg_plugins.detectors.cache import DiskCache, cache_folder
 from sgg_plugins.detectors.maps import Maps
-from sgg_plugins.errors import UserError, did_you_mean
+from sgg_plugins.detectors.timm_models import build_body
+from sgg_plugins.errors import UserError
+from sgg_plugins.models.routes import fast_routes_on
 from sgg_plugins.settings.config import Config
+from sgg_plugins.weights import weights_digest
+
+_MAP_VERSION = 1  # Raise it when a change to this package changes a timm backbone's maps.
 
 
 class Backbone(nn.Module):
@@ -20,6 +28,7 @@ class Backbone(nn.Module):
 
     out_channels = 0
     scales: tuple[float, ...] = ()  # of the levels that are pooled
+    offset = 0.0  # the pixel on which a map's first cell is centred
     size_multiple = 1  # The loader rounds an image's sides to a multiple of this.
 
     def maps(self, samples: Sequence[Sample], device: torch.device) -> Maps:
@@ -27,27 +36,72 @@ class Backbone(nn.Module):
 
 
 class OneMapBackbone(Backbone):
-    """`forward` takes RGB images [B, 3, H, W] from 0 to 1 to a list of one feature map. Each image is taken alone."""
+    """`forward` takes RGB images [B, 3, H, W] from 0 to 1 to a list of one feature map. Each image is taken alone.
 
-    def __init__(self, config: Config) -> None:
+    A map is looked for in main memory, then on `disk`, and only then computed.
+    """
+
+    disk: DiskCache | None = None
+
+    def __init__(self, config: Config, stride: int) -> None:
         super().__init__()
-        self.stride = config.model.backbone.stride
-        self.scales = (1 / self.stride,)
-        self._cache: dict[tuple, Tensor] = {}
-        self._cache_room = config.dataloader.feature_cache_mb * 2**20
+        self.stride = stride
+        self.scales = (1 / stride,)
+        self._memory: dict[tuple, Tensor] = {}
+        self._memory_room = config.dataloader.feature_cache_mb * 2**20
+
+    @cached_property
+    def identity(self) -> tuple:
+        """All about the backbone that its maps depend on. It is first asked for once the weights are final."""
+        return type(self).__name__, self.stride, weights_digest(self.state_dict())
 
     def maps(self, samples: Sequence[Sample], device: torch.device) -> Maps:
-        keys = [(image_digest(s.scene.path), s.scene.verbatim, s.view) for s in samples]
-        new = {key: sample for key, sample in zip(keys, samples) if key not in self._cache}
-        maps = {}
+        arithmetic = _arithmetic(device)
+        keys = [(image_digest(s.scene.path), s.scene.verbatim, s.view, arithmetic) for s in samples]
+        maps, new = {}, {}
+        for key, sample in dict(zip(keys, samples)).items():
+            if (stored := self._recall(key, sample)) is None:
+                new[key] = sample
+            else:
+                maps[key] = stored.to(device)
         with ThreadPoolExecutor() as pool:
             for key, pixels in zip(new, pool.map(Sample.pixels, new.values())):
                 image = torch.from_numpy(pixels).to(device).permute(2, 0, 1).contiguous() / 255
-                maps[key] = features = self(image[None])[0][0]
-                if features.nbytes <= self._cache_room:
-                    self._cache[key] = features.cpu()
-                    self._cache_room -= features.nbytes
-        return Maps([[maps[key] if key in maps else self._cache[key].to(device)] for key in keys], self.scales)
+                maps[key] = self(image[None])[0][0]
+                self._store(key, new[key], maps[key])
+        return Maps([[maps[key]] for key in keys], self.scales, self.offset)
+
+    def _recall(self, key: tuple, sample: Sample) -> Tensor | None:
+        if key in self._memory:
+            return self._memory[key]
+        if self.disk is None or sample.view.colour_changes:
+            return None
+        if (cells := self.disk.read((self.identity, key))) is None:
+            return None
+        features = torch.from_numpy(cells).permute(2, 0, 1)
+        self._keep_in_memory(key, features)
+        return features
+
+    def _store(self, key: tuple, sample: Sample, features: Tensor) -> None:
+        if sample.view.colour_changes:  # It will never be seen again.
+            return
+        if self.disk and self.disk.writable:
+            features = features.cpu()
+            self.disk.write((self.identity, key), features.permute(1, 2, 0).numpy())
+        self._keep_in_memory(key, features)
+
+    def _keep_in_memory(self, key: tuple, features: Tensor) -> None:
+        if features.nbytes <= self._memory_room:
+            self._memory[key] = features.cpu()
+            self._memory_room -= features.nbytes
+
+
+def _arithmetic(device: torch.device) -> tuple:
+    """What decides the last bits of a map."""
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+    if device.type == "cpu":
+        return dtype, torch.backends.cpu.get_cpu_capability(), fast_routes_on()
+    return dtype, device.type, torch.get_float32_matmul_precision(), fast_routes_on()
 
 
 class PixelBackbone(OneMapBackbone):
@@ -55,46 +109,57 @@ class PixelBackbone(OneMapBackbone):
 
     out_channels = 3
 
+    def __init__(self, config: Config) -> None:
+        super().__init__(config, config.model.backbone.stride)
+
     def forward(self, images: Tensor) -> list[Tensor]:
         return [4 * F.avg_pool2d(images, self.stride, ceil_mode=True) - 2]
 
 
 class TimmBackbone(OneMapBackbone):
-    """One stage of a timm model. Each feature vector is standardised, so that one recipe suits any backbone."""
+    """One map of a timm model. Each feature vector is standardised, so that one recipe suits any backbone."""
 
     body: Any
     mean: Tensor
     std: Tensor
 
     def __init__(self, config: Config, pretrained: bool) -> None:
-        import timm  # Slow to import.
-
-        super().__init__(config)
-        name, stride = config.model.backbone.conv_body.removeprefix("timm/"), self.stride
-        if not timm.is_model(name):
-            raise UserError(f"timm has no model {name}.{did_you_mean(name, timm.list_models())}")
-        try:
-            with torch.device("meta"):
-                outline: Any = timm.create_model(name, features_only=True)
-            strides = outline.feature_info.reduction()
-            if stride not in strides:
-                raise UserError(f"MODEL.BACKBONE.STRIDE must be one of {sorted(set(strides))} for timm/{name}.")
-            stage = max(index for index, value in enumerate(strides) if value == stride)
-            self.body = timm.create_model(name, pretrained=pretrained, features_only=True, out_indices=(stage,))
-        except UserError:
-            raise
-        except Exception as error:  # The download fails with the errors of several libraries.
-            raise UserError(f"Cannot load timm/{name}, whose weights come from huggingface.co: {error}") from None
-        self.out_channels = self.body.feature_info.channels()[0]
+        name = config.model.backbone.conv_body.removeprefix("timm/")
+        body = build_body(name, config.model.backbone.stride, pretrained)
+        super().__init__(config, body.stride)
+        self.name = name
+        self.body = body.network
+        self.out_channels = body.channels
+        self.trained_size = body.trained_size
+        if body.is_vit or body.trained_size:
+            self.size_multiple = body.stride
+        if body.is_vit:  # Cell 0 covers the pixels from 0 to stride - 1.
+            self.offset = (body.stride - 1) / 2
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(self.body.pretrained_cfg[key]).view(3, 1, 1))
+        if megabytes := config.dataloader.disk_cache_mb:
+            self.disk = DiskCache(cache_folder(config.dataloader), megabytes * 2**20)
         self.requires_grad_(False).train(False)
+
+    @cached_property
+    def identity(self) -> tuple:
+        libraries = [version(name) for name in ("torch", "timm", "pillow")]
+        return _MAP_VERSION, self.name, libraries, super().identity
 
     def train(self, mode: bool = True) -> "TimmBackbone":
         return super().train(False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        (features,) = self.body(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        normalised = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        try:
+            (features,) = self.body(normalised)
+        except (AssertionError, RuntimeError) as error:
+            if self.trained_size in (None, images.shape[2:]) or isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise UserError(
+                f"timm/{self.name} was made for images of {list(self.trained_size or ())} pixels and fails on one of "
+                f"{list(images.shape[2:])}: {error} ViT, DINOv2, Swin and all CNNs take any size."
+            ) from None
         if getattr(self.body, "output_fmt", None) != "NHWC":
             features = features.permute(0, 2, 3, 1)
         return [F.layer_norm(features.float(), (self.out_channels,)).permute(0, 3, 1, 2)]

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from sgg_plugins.settings.declaring import Role, setting
 from sgg_plugins.structures import MAX_BOXES
 
+USUAL_STRIDE = 16
+
 
 @dataclass(frozen=True)
 class BackboneSettings:
     conv_body: str = setting("R-101-FPN", "one of the host's, timm/<name>, pixels or none")
     stride: int = setting(
-        16,
-        "which map of a timm or pixels backbone is pooled",
+        USUAL_STRIDE,
+        "which map of a timm or pixels backbone is pooled; 16 means the nearest that the model has",
         low=1,
         read_if=lambda c: c.has_pixels and not c.host_backbone,
     )

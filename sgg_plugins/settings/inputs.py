@@ -44,6 +44,10 @@ class LoaderSettings:
     feature_cache_mb: int = setting(
         4096, "main memory for the frozen backbone's maps", Role.NONE, low=0, read_if=_cached
     )
+    disk_cache_mb: int = setting(
+        10240, "disk space for a timm backbone's maps; 0 means none", Role.NONE, low=0, read_if=_cached
+    )
+    disk_cache_dir: str = setting("", "empty means ~/.cache/sgg-plugins/maps", Role.NONE, read_if=_cached)
 
 
 @dataclass(frozen=True)
