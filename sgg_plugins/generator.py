@@ -123,9 +123,7 @@ class SceneGraphGenerator:
         self.labels: list[str] = labels_of(config, state, bool(changed))  # each departure from the standard test
         self.notes: list[str] = [f"The code differs from the one that trained it: {some(changed)}."] * bool(changed)
         self._prepare = Preparer(config, False, model.detector.backbone.size_multiple)
-        self._adjust = Adjustment(
-            state.predicate_counts or (), config.test.logit_adjustment, config.test.adjustment_knee
-        )
+        self._adjust = Adjustment.of(state.predicate_counts, config.test)
 
     @property
     def finds_boxes(self) -> bool:

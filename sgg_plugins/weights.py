@@ -16,7 +16,7 @@ from sgg_plugins.errors import UserError, some
 # The state of the host's plateau scheduler holds its logger, which is pickled by name.
 torch.serialization.add_safe_globals([logging.getLogger])
 
-_OF_ANY_LENGTH = (".sparse_keys", ".sparse_values")  # those of a SparseTable
+_OF_ANY_LENGTH = ".sparse_"  # in the names of the buffers that are SizedByTheData
 
 
 class DamagedFile(UserError):
@@ -54,7 +54,7 @@ def check_weights(expected: Mapping[str, Tensor], given: Mapping[str, Tensor], s
     reshaped = [
         f"{key} is {list(given[key].shape)} instead of {list(value.shape)}"
         for key, value in expected.items()
-        if key in given and given[key].shape != value.shape and not key.endswith(_OF_ANY_LENGTH)
+        if key in given and given[key].shape != value.shape and _OF_ANY_LENGTH not in key
     ]
     findings = {
         "missing": [key for key in expected if key not in given],

@@ -6,3 +6,4 @@ MODEL:
       ART: {ENABLED: False, NUM_LAYERS: 0}
       RFP: {ENABLED: False}
       HMP: {ENABLED: False}
+    EXTRAS: {SCORE_PROPAGATION: False}

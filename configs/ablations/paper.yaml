@@ -1,7 +1,15 @@
 # Switches off every addition, so that either model is the one in its paper.
-# Widths, schedule and augmentation belong to the data set's config, and stay.
+# The detector with its probe, the widths, the schedule and the augmentation belong to the data set's config, and stay.
 MODEL:
   ROI_RELATION_HEAD:
-    HLNET: {FREQUENCY_BIAS: True}
-    KWGNN: {FOCAL_ALPHA: 0.1}
-    EXTRAS: {GEOMETRY: False, DROPOUT: 0.0, FOREGROUND_LOSS: 0.0, LATE_FREQUENCY: 0.0}
+    HLNET: {FREQUENCY_BIAS: True, ART: {NUM_LAYERS: 5}, RFP: {BETA: -0.5}}
+    KWGNN: {SKIP: False}
+    LOSS: {FOCAL_ALPHA: 0.1}
+    EXTRAS:
+      GEOMETRY: False
+      DROPOUT: 0.0
+      FOREGROUND_LOSS: 0.0
+      LATE_FREQUENCY: 0.0
+      LATE_NEIGHBOURS: 0.0
+      OBJECT_CORRECTION: 0.0
+      SCORE_PROPAGATION: False

@@ -80,7 +80,7 @@ class Preparer:
         self.has_pixels = config.has_pixels
         self.decode_ahead = config.host_backbone  # The other backbones cache their maps.
         self.round_down = config.host_backbone or config.input.size_rounding == "down"
-        self.true_boxes_are_input = config.mode != "sgdet"
+        self.true_boxes_are_input = config.trains_on_true_boxes
         self.mirror_probability = mirror_probability(config) if training else 0.0
 
     def __call__(self, scene: Scene, seed: int = 0) -> Sample:

@@ -1,7 +1,8 @@
 """What a detector is given and what it returns."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -13,7 +14,9 @@ from torch import Tensor, nn
 from sgg_plugins.data.samples import Sample
 from sgg_plugins.detectors.backbones import Backbone, build_backbone
 from sgg_plugins.detectors.maps import Maps
+from sgg_plugins.detectors.probe import MOST_BOXES, Probe, Regions
 from sgg_plugins.errors import UserError
+from sgg_plugins.models.boxes import pair_geometry
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.settings.config import Config
 from sgg_plugins.structures import Mode, Vocabulary, clip_boxes
@@ -29,6 +32,7 @@ class Found:
     scores: Tensor | None = None  # [N]: its confidence in that
     boxes_per_class: Tensor | None = None  # [N, K, 4], if a box depends on its class; the late NMS then applies
     true_labels: Tensor | None = None  # [N], in SGDet training; if left out, boxes are matched by their overlap
+    appearance: Tensor | None = None  # [N, A]: frozen features, which then replace trained RoI layers
     host_fields: dict[str, Tensor] = field(default_factory=dict)  # further ones for the host's predictors
 
 
@@ -53,6 +57,18 @@ class Detections:
     def graph(self) -> Graph:
         return Graph(self.counts, self.boxes.device)
 
+    @cached_property
+    def image_sizes(self) -> Tensor:
+        """[B, 2]: width and height of each view."""
+        sizes = torch.tensor([sample.view.size for sample in self.samples], dtype=self.boxes.dtype)
+        return sizes.to(self.boxes.device, non_blocking=True)
+
+    @cached_property
+    def pair_geometry(self) -> Tensor:
+        """[M, 24], for each pair of `graph`."""
+        graph = self.graph
+        return pair_geometry(self.boxes[graph.pairs], self.image_sizes[graph.image[graph.subject]])
+
     def joined(self, name: str) -> Tensor | None:
         """A field of `Found` for all images, end to end."""
         values = [getattr(found, name) for found in self.images]
@@ -75,7 +91,7 @@ class Detector(nn.Module):
     """
 
     backbone: Backbone
-    classifies_true_boxes = False  # If False, SGCls trains a RoI classifier along with the predictor.
+    classifies_true_boxes = False  # If False, SGCls uses the probe, or trains a RoI classifier along.
     needs_weights = False  # whether it is built from MODEL.PRETRAINED_DETECTOR_CKPT
     device_marker: Tensor
 
@@ -85,6 +101,10 @@ class Detector(nn.Module):
         self.settings = config.model.roi_heads
         self.add_true_boxes = config.head.add_gtbox_to_proposal_in_train
         self.backbone = self.build_backbone(config, pretrained)
+        self.train_on_true_boxes = config.head.train_on_true_boxes
+        self.probe: Probe | None = None
+        if config.has_probe:
+            self.probe = Probe(config.model.probe, self.backbone.out_channels, self.num_objects, config.head.embed_dim)
         self.register_buffer("device_marker", torch.zeros(0), persistent=False)
 
     def build_backbone(self, config: Config, pretrained: bool) -> Backbone:
@@ -108,13 +128,48 @@ class Detector(nn.Module):
 
     @torch.no_grad()
     def detect(self, maps: Maps, samples: Sequence[Sample], mode: Mode, training: bool) -> Detections:
+        if mode == "sgdet" and training and self.train_on_true_boxes:
+            mode = "predcls"
         if mode != "sgdet":
             images = self._true_boxes(maps, samples, mode)
         elif samples[0].scene.detected is not None:
             images = [self._from_file(sample, training) for sample in samples]
         else:
             images = self.find(maps, samples, training)
+        if self.probe and any(len(found.boxes) for found in images):
+            images = self._probed(self.probe, Detections(samples, maps, images), mode, training)
         return Detections(samples, maps, images)
+
+    @torch.no_grad()
+    def fit_probe(self, samples: Sequence[Sample]) -> None:
+        """To the training images. Of a large split it takes images from all over, up to MOST_BOXES boxes."""
+        assert self.probe is not None
+        with_boxes = [sample for sample in samples if len(sample.scene.boxes)]
+        chosen = with_boxes[:: math.ceil(sum(len(sample.scene.boxes) for sample in with_boxes) / MOST_BOXES)]
+        parts = []
+        for first in range(0, len(chosen), 16):
+            batch = chosen[first : first + 16]
+            parts.append(Regions.of(self.features(batch), batch, [self._tensor(sample.boxes) for sample in batch]))
+        labels = np.concatenate([sample.scene.labels for sample in chosen])
+        self.probe.fit(Regions.joined(parts), torch.from_numpy(labels))
+
+    def _probed(self, probe: Probe, detections: Detections, mode: Mode, training: bool) -> list[Found]:
+        """The same objects with the probe's appearance, and with its class scores or labels where they are wanted."""
+        regions = Regions.of(detections.maps, detections.samples, [found.boxes for found in detections.images])
+        changes = {"appearance": probe.appearance(regions)} if probe.settings.appearance_dim else {}
+        labels, scores = detections.joined("labels"), detections.joined("scores")
+        if mode == "sgcls" and not self.classifies_true_boxes:
+            changes["class_logits"] = probe.logits(regions, training)
+        elif mode == "sgdet" and probe.settings.relabel and labels is not None and scores is not None:
+            logits = probe.logits(regions, training) + probe.settings.relabel * F.one_hot(labels, self.num_objects)
+            confidence, best = logits.softmax(1)[:, 1:].max(1)
+            changes |= {"labels": best + 1, "scores": scores * confidence}
+            changes["class_logits"] = certain_logits(best + 1, self.num_objects)
+        per_image = {name: values.split(detections.counts) for name, values in changes.items()}
+        return [
+            replace(found, **{name: values[image] for name, values in per_image.items()})  # type: ignore[arg-type]
+            for image, found in enumerate(detections.images)
+        ]
 
     def _true_boxes(self, maps: Maps, samples: Sequence[Sample], mode: Mode) -> list[Found]:
         counts = [len(sample.scene.boxes) for sample in samples]

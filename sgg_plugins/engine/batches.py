@@ -33,7 +33,10 @@ _SHAPING_BATCHES = (
         "SOLVER.IMS_PER_BATCH",
         "SOLVER.ACCUMULATE",
     ),
-    *(f"{HEAD}.{name}" for name in ("REBALANCE.REPEAT_FACTOR", "REBALANCE.DROP_RATE", "REQUIRE_BOX_OVERLAP")),
+    *(
+        f"{HEAD}.{name}"
+        for name in ("REBALANCE.REPEAT_FACTOR", "REBALANCE.DROP_RATE", "REQUIRE_BOX_OVERLAP", "TRAIN_ON_")
+    ),
 )
 
 

@@ -7,8 +7,8 @@ from sgg_plugins.settings.config import Config
 from sgg_plugins.settings.declaring import Role, filled
 from sgg_plugins.settings.head import HEAD
 
-# A result shows its data set and mode anyway, and the adjustment has a label for both its keys.
-_SHOWN_OTHERWISE = ("DATASETS.", f"{HEAD}.USE_GT_", "TEST.LOGIT_ADJUSTMENT", "TEST.ADJUSTMENT_KNEE")
+# A result shows its data set and mode anyway, and the adjustment has a label for all its keys.
+_SHOWN_OTHERWISE = ("DATASETS.", f"{HEAD}.USE_GT_", "TEST.LOGIT_ADJUSTMENT", "TEST.ADJUSTMENT_")
 
 
 def labels_of(config: Config, state: Checkpoint, changed_code: bool) -> list[str]:
@@ -26,9 +26,7 @@ def labels_of(config: Config, state: Checkpoint, changed_code: bool) -> list[str
                 labels.append(f"{key.removeprefix(f'{HEAD}.')} {value}")
     if trained.head.loss.type == "focal":
         labels = [label.replace("class weights", "per-class focal α") for label in labels]
-    labels += option_labels(
-        {"logit_adjustment": config.test.logit_adjustment, "adjustment_knee": config.test.adjustment_knee}
-    )
+    labels += option_labels(config.test.adjustment_options)
     if trained.mode != config.mode:
         labels.append(f"trained in {trained.mode}")
     if not state.finished:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sgg_plugins.config.plugins import load_plugins
+from sgg_plugins.data.samples import Preparer
 from sgg_plugins.data.statistics import Statistics
 from sgg_plugins.data.word_vectors import WordVectors
 from sgg_plugins.detectors.interface import DETECTORS, Detector
@@ -34,8 +35,10 @@ _HEAD_NAMES = {
     "predictor.box_encoder.feature_extractor.": "roi_heads.relation.box_feature_extractor.",
     "predictor.union_encoder.": "roi_heads.relation.union_feature_extractor.",
     "classifier.": "roi_classifier.",
+    "propagation.": "score_propagation.",
+    "late_neighbours.": "late_neighbours.",
 }
-_OF_THE_HEAD = ("roi_heads.relation.", "roi_classifier.")
+_OF_THE_HEAD = ("roi_heads.relation.", "roi_classifier.", "score_propagation.", "late_neighbours.")
 _BOX_LAYERS = "roi_heads.box.feature_extractor."
 _COPIES = ("roi_heads.relation.box_feature_extractor.", "roi_heads.relation.union_feature_extractor.feature_extractor.")
 
@@ -120,7 +123,9 @@ def detector_settings(config: Config) -> tuple:
     values = {
         key: value for key, value in config.values.items() if key.startswith(prefixes) and not key.startswith(others)
     }
-    return config.detector_kind, config.head.add_gtbox_to_proposal_in_train, repr(sorted(values.items()))
+    head = config.head
+    of_the_head = head.add_gtbox_to_proposal_in_train, head.train_on_true_boxes, config.has_probe and head.embed_dim
+    return config.detector_kind, of_the_head, repr(sorted(values.items()))
 
 
 class Builder:
@@ -132,8 +137,10 @@ class Builder:
 
     def new(self, config: Config, statistics: Statistics, words: WordVectors, training: Split) -> Model:
         """From the pretrained detector, with a head that is yet to be trained."""
-        model = self.build(config, statistics, words, None, config.model.pretrained_detector_ckpt)
+        model = self.build(config, statistics, words, training, config.model.pretrained_detector_ckpt)
         model.copy_region_layers()
+        if model.head.late_neighbours:
+            model.head.late_neighbours.fit(training)
         return model
 
     def saved(self, config: Config, statistics: Statistics, words: WordVectors, weights: Weights, source: str) -> Model:
@@ -143,11 +150,14 @@ class Builder:
         return model
 
     def build(
-        self, config: Config, statistics: Statistics, words: WordVectors, frozen: Weights | None, source: str
+        self, config: Config, statistics: Statistics, words: WordVectors, frozen: Weights | Split, source: str
     ) -> Model:
-        """With the `frozen` weights in its detector, or else the pretrained ones, and a head of random weights."""
+        """With a head of random weights. The detector has the `frozen` weights, or is new for that training split."""
         load_plugins(config.plugins)
         detector, detector_keys = self._detector(config, statistics.vocabulary, frozen, source)
+        if config.head.word_vectors == "visual" and detector.probe:
+            vectors = zip(statistics.vocabulary.objects, detector.probe.class_vectors.cpu())
+            words = WordVectors(used={f"{len(vector)} {name}": vector for name, vector in vectors})
         seed_generators(config.seed)
         with watching() as keys:
             backbone = detector.backbone
@@ -162,23 +172,34 @@ class Builder:
         return Model(detector, head.to(self.device), keys | detector_keys)
 
     def _detector(
-        self, config: Config, vocabulary: Vocabulary, weights: Weights | None, source: str
+        self, config: Config, vocabulary: Vocabulary, frozen: Weights | Split, source: str
     ) -> tuple[Detector, set[str]]:
+        """The detector, and the keys that the host's code read while it was built."""
         settings: tuple[Any, ...] = (detector_settings(config), len(vocabulary.objects))
-        asked = (*settings, None if weights is None else weights_digest(weights))
+        asked = (*settings, id(frozen) if isinstance(frozen, Split) else weights_digest(frozen))
         if asked not in self._detectors:
             kind = DETECTORS[config.detector_kind]
-            pretrained = weights is None
-            if pretrained and kind.needs_weights:
-                weights = frozen_part(read_detector_file(config))
+            is_new = isinstance(frozen, Split)
             seed_generators(0)  # A plugin's detector may have random parts.
             with watching() as keys:
-                detector = kind(config, vocabulary, pretrained and weights is None)
-            if weights is not None:
-                remedy = "Use a detector trained on this data set's classes, with this backbone."
-                _load(detector, _DETECTOR_NAMES, weights, source, remedy)
+                detector = kind(config, vocabulary, is_new and not kind.needs_weights)
             use_fast_linear_layers(detector)
-            built = (*settings, weights_digest(detector_weights(detector))) if pretrained else asked
             detector.requires_grad_(False).eval().to(self.device)
+            if isinstance(frozen, Split):
+                _pretrain(detector, config, frozen, source)
+            else:
+                _load(detector, _DETECTOR_NAMES, frozen, source, "Use the config that they were trained with.")
+            built = (*settings, weights_digest(detector_weights(detector))) if is_new else asked
             self._detectors[asked] = self._detectors.setdefault(built, (detector, keys))
         return self._detectors[asked]
+
+
+def _pretrain(detector: Detector, config: Config, training: Split, source: str) -> None:
+    """Load the detector's file, if it has one, and fit its probe."""
+    if detector.needs_weights:
+        unfitted = {name: value for name, value in detector_weights(detector).items() if name.startswith("probe.")}
+        remedy = "Use a detector trained on this data set's classes, with this backbone."
+        _load(detector, _DETECTOR_NAMES, frozen_part(read_detector_file(config)) | unfitted, source, remedy)
+    if detector.probe:
+        prepare = Preparer(config, False, detector.backbone.size_multiple)
+        detector.fit_probe([prepare(scene) for scene in training.scenes])

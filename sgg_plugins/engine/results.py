@@ -153,10 +153,7 @@ class _Test(ExitStack):
         if config.test.evaluator == "host":
             theirs = host_metrics(config, self.split, self._held, self.folder / "inference" / self.split.name)
             result |= {"metrics": result["metrics"] | theirs, "evaluator": "host"}
-        result["options"] |= {
-            "logit_adjustment": config.test.logit_adjustment,
-            "adjustment_knee": config.test.adjustment_knee,
-        }
+        result["options"] |= config.test.adjustment_options
         result["run"] = self._facts() | {"validation": validation, "diagnostics": self._diagnostics(notes)}
         source = {"root": str(dataset_of(config).root(config)), "split": parse_name(config.test_name)[1]}
         result |= {"labels": self.labels, "notes": notes, "source": source}

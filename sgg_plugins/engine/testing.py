@@ -69,8 +69,7 @@ class Scoring:
         self.adjustment = Adjustment()
         if final:
             rules = replace(rules, min_iou=options.relation.iou_threshold, relation_nms=options.relation.nms)
-            counts = run.state.predicate_counts or ()
-            self.adjustment = Adjustment(counts, options.logit_adjustment, options.adjustment_knee)
+            self.adjustment = Adjustment.of(run.state.predicate_counts, options)
         self.evaluator = Evaluator(split, rules)
         self.seconds = 0.0  # of everything after the frozen detector, which is the same for all runs
         self.first_batches: list[Detections] = []

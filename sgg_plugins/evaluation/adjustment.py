@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sgg_plugins.settings.config import TestSettings
 from sgg_plugins.structures import Prediction
 
 # A predicate seen three times is missing from most test sets, and then earns no mean recall however it is weighted.
@@ -19,12 +20,18 @@ class Adjustment:
     the weight is then 1 + knee / f, the form that maximises a weighted sum of recall and mean recall. Here each count
     is first raised by three, which treats the very rarest predicates alike too.
 
-    A pair's probability of being related stays as it is, and so do predicates without a training example.
+    A pair's probability of being related stays as it is, and so do predicates without a training example. With
+    `reranks` it does not: the weights, scaled so that the largest is 1, then also decide which pairs come first.
     """
 
     counts: Sequence[int] = ()  # background first
     strength: float = 0.0
     knee: float = 0.0
+    reranks: bool = False
+
+    @classmethod
+    def of(cls, counts: Sequence[int] | None, settings: TestSettings) -> "Adjustment":
+        return cls(counts or (), settings.logit_adjustment, settings.adjustment_knee, settings.adjustment_reranks)
 
     def __call__(self, prediction: Prediction) -> Prediction:
         if self.strength == 0:
@@ -32,8 +39,14 @@ class Adjustment:
         seen = np.flatnonzero(self.counts[1:]) + 1
         counts, total = np.asarray(self.counts)[seen], sum(self.counts[1:])
         weights = 1 + self.knee * total / (counts + _PSEUDO_COUNT) if self.knee else total / counts
-        before = prediction.rel_scores[:, seen].astype(np.float64)
-        after = before * weights**self.strength
+        weights = weights**self.strength
         rel_scores = prediction.rel_scores.copy()
-        rel_scores[:, seen] = after * (before.sum(1) / np.maximum(after.sum(1), 1e-300))[:, None]
+        before = rel_scores[:, seen].astype(np.float64)
+        after = before * weights
+        if self.reranks:
+            rel_scores[:, seen] = after
+            rel_scores[:, 1:] /= weights.max()
+            rel_scores[:, 0] = np.maximum(1 - rel_scores[:, 1:].sum(1), 0)
+        else:
+            rel_scores[:, seen] = after * (before.sum(1) / np.maximum(after.sum(1), 1e-300))[:, None]
         return replace(prediction, rel_scores=rel_scores).ranked()

@@ -66,7 +66,8 @@ def option_labels(options: Mapping[str, Any]) -> list[str]:
     labels = []
     if strength := options.get("logit_adjustment"):
         knee = options.get("adjustment_knee")
-        labels.append(f"logit adjustment {strength:g}" + (f" (knee {knee:g})" if knee else ""))
+        details = ([f"knee {knee:g}"] if knee else []) + (["reranking"] if options.get("adjustment_reranks") else [])
+        labels.append(f"logit adjustment {strength:g}" + (f" ({', '.join(details)})" if details else ""))
     if options.get("relation_nms"):
         labels.append("relation NMS")
     if options.get("iou_threshold", STANDARD_IOU) != STANDARD_IOU:

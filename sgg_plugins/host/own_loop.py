@@ -27,7 +27,8 @@ from sgg_plugins.models.layers import widen
 from sgg_plugins.models.regions import RegionEncoder
 from sgg_plugins.models.registry import PREDICTORS
 from sgg_plugins.relation.criterion import Criterion
-from sgg_plugins.relation.decoding import Labeller, LateFrequency
+from sgg_plugins.relation.decoding import Labeller
+from sgg_plugins.relation.late_counts import LateFrequency
 from sgg_plugins.relation.predictor import class_counts, glove_folder, make_task
 from sgg_plugins.relation.sampling import predicate_matrix
 from sgg_plugins.settings.config import Config
@@ -69,6 +70,11 @@ class OwnLoopPredictor(nn.Module):
         head = cfg.MODEL.ROI_RELATION_HEAD
         if cfg.MODEL.ATTRIBUTE_ON or not head.PREDICT_USE_VISION:
             raise UserError(f"{head.PREDICTOR} needs MODEL.ATTRIBUTE_ON False and PREDICT_USE_VISION True.")
+        if head.EXTRAS.LATE_NEIGHBOURS or head.EXTRAS.SCORE_PROPAGATION or head.TRAIN_ON_TRUE_BOXES:
+            raise UserError(
+                "The host's own loop has no EXTRAS.LATE_NEIGHBOURS, EXTRAS.SCORE_PROPAGATION or TRAIN_ON_TRUE_BOXES. "
+                "Switch them off, or use sgg-plugins train."
+            )
         found = host_module("data").get_dataset_statistics(cfg)
         vocabulary = Vocabulary(tuple(found["obj_classes"]), tuple(found["rel_classes"]))
         self.num_objects = len(vocabulary.objects)

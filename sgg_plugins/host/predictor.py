@@ -17,7 +17,7 @@ from sgg_plugins.host.fast_forms import Levels, accelerate
 from sgg_plugins.host.importing import host_module
 from sgg_plugins.host.patches import install
 from sgg_plugins.host.precision import guard_precision
-from sgg_plugins.models.interface import Output
+from sgg_plugins.models.interface import Output, best_foreground
 from sgg_plugins.relation.predictor import Predictor, Question
 from sgg_plugins.settings.config import Config
 
@@ -49,6 +49,26 @@ class _GivenPairs:
     detect_relsample = gtbox_relsample
 
 
+class _FromAppearance(nn.Linear):
+    """Stands where the host pools each box, and widens the probe's features instead."""
+
+    def forward(self, maps: Any, proposals: list[Any]) -> Tensor:  # type: ignore[override]
+        return super().forward(torch.cat([proposal.get_field("appearance") for proposal in proposals]))
+
+
+def _shift_plain_poolers(model: nn.Module, offset: float, accelerated: bool) -> None:
+    """Give the host's own pooling the backbone's offset, which the fast form has from `Maps.pyramid`."""
+
+    def shift(pooler: nn.Module, inputs: tuple) -> tuple:
+        maps, box_lists = inputs
+        return maps, [type(boxes)(boxes.bbox - offset, boxes.size, boxes.mode) for boxes in box_lists]
+
+    pooler = host_module("modeling.poolers").Pooler
+    for module in model.modules():
+        if isinstance(module, pooler) and not (accelerated and type(module) is pooler):
+            module.register_forward_pre_hook(shift)
+
+
 class HostPredictor(Predictor):
     """Runs the checkout's own relation head up to its predictor, so a fork may pass and return whatever it likes."""
 
@@ -59,8 +79,10 @@ class HostPredictor(Predictor):
         install()
         self.in_sgdet = config.mode == "sgdet"
         self.labels_given = config.labels_given
+        self.sees_maps = backbone.out_channels > 0 and not config.frozen_appearance_dim
         self.scales = backbone.scales or (1 / 16,)
-        channels = backbone.out_channels or _BLANK_CHANNELS
+        self.true_boxes_in_training = config.trains_on_true_boxes
+        channels = backbone.out_channels if self.sees_maps else _BLANK_CHANNELS
         cfg = host_config(config, statistics.vocabulary)
         if not config.host_backbone:  # It has one level.
             cfg.MODEL.RESNETS.BACKBONE_OUT_CHANNELS = channels
@@ -72,14 +94,19 @@ class HostPredictor(Predictor):
         with using(self.sources):
             head = host_module("modeling.roi_heads.relation_head.relation_head")
             self.relation = head.build_roi_relation_head(cfg, channels)
+        if config.frozen_appearance_dim:
+            width = self.relation.box_feature_extractor.out_channels
+            self.relation.box_feature_extractor = _FromAppearance(config.frozen_appearance_dim, width)
         if config.fast_routes:
             accelerate(self)
+        if self.sees_maps and backbone.offset:
+            _shift_plain_poolers(self, backbone.offset, config.fast_routes)
         guard_precision(self)
 
     def forward(self, question: Question) -> Output:
         detections, device = question.detections, question.class_logits.device
         maps = detections.maps
-        if not maps.scales:
+        if not self.sees_maps:
             maps = Maps.of_batch(
                 [torch.zeros(len(detections.images), _BLANK_CHANNELS, 1, 1, device=device)], self.scales
             )
@@ -99,10 +126,11 @@ class HostPredictor(Predictor):
     def _proposals(self, question: Question) -> list[Any]:
         """True labels are there in training only, so no predictor can read the answer."""
         detections = question.detections
-        labels = detections.joined("labels") if self.labels_given else None
-        if labels is None and question.targets:
+        if question.targets and (self.true_boxes_in_training or not self.labels_given):
             labels = question.targets.labels
-        if labels is None:
+        elif self.labels_given:
+            labels = best_foreground(question.class_logits)
+        else:
             labels = torch.zeros(len(detections.boxes), dtype=torch.long, device=detections.boxes.device)
         per_image = (values.split(detections.counts) for values in (labels, question.class_logits))
         proposals = []
@@ -112,6 +140,8 @@ class HostPredictor(Predictor):
                 "attributes": torch.zeros_like(own_labels)[:, None],
                 "predict_logits": logits,
             }
+            if found.appearance is not None:
+                fields["appearance"] = found.appearance
             if self.in_sgdet:
                 scores, best = logits.softmax(1)[:, 1:].max(1)
                 per_class = found.boxes[:, None].expand(-1, logits.shape[1], 4)

@@ -13,22 +13,58 @@ def given_logits(class_probs: Tensor) -> Tensor:
 
 
 class ObjectClassifier(nn.Module):
-    """[O, D] to logits [O, K]. In PredCls it has no parameters and repeats the given labels."""
+    """[O, D] to logits [O, K]. If the labels are given, it has no parameters and repeats them.
+
+    With EXTRAS.OBJECT_CORRECTION c the logits are those given plus c × W x, where W starts at 0. The model then
+    begins as good as the classifier that feeds it, and learns only what the context adds.
+    """
 
     def __init__(self, task: Task, width: int) -> None:
         super().__init__()
         self.linear = None if task.labels_given else nn.Linear(width, task.num_objects)
+        self.correction = task.extras.object_correction
+        self.dropout = nn.Dropout(task.extras.dropout)
+        if self.linear is not None and self.correction:
+            nn.init.zeros_(self.linear.weight)
+            nn.init.zeros_(self.linear.bias)
 
     def forward(self, nodes: Tensor, objects: Objects) -> Tensor:
-        return given_logits(objects.class_probs) if self.linear is None else widen(self.linear(nodes))
+        if self.linear is None:
+            return given_logits(objects.class_probs)
+        if self.correction:
+            return given_logits(objects.class_probs) + self.correction * widen(self.linear(self.dropout(nodes)))
+        return widen(self.linear(nodes))
+
+
+class LabelFeatures(nn.Module):
+    """W × the word vector of each object's label, [O, width], for the pairs to build on.
+
+    Recall counts a predicate only where both labels are right, so it pays to choose it as if they were.
+    """
+
+    def __init__(self, task: Task, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(task.word_vectors.shape[1], width)
+
+    def forward(self, word_vectors: Tensor, object_logits: Tensor, objects: Objects, targets: Targets | None) -> Tensor:
+        return self.linear(word_vectors[chosen_labels(object_logits, objects, targets)])
+
+
+def label_features(task: Task, width: int) -> LabelFeatures | None:
+    """They belong to EXTRAS.OBJECT_CORRECTION, under which a model's own features need not tell the label."""
+    return LabelFeatures(task, width) if task.extras.object_correction and not task.labels_given else None
+
+
+def chosen_labels(object_logits: Tensor, objects: Objects, targets: Targets | None) -> Tensor:
+    """[O]: the reported labels in testing, the true ones in training."""
+    if targets is None:
+        return objects.decode(object_logits)
+    return torch.where(targets.labels > 0, targets.labels, best_foreground(object_logits))
 
 
 def pair_labels(object_logits: Tensor, objects: Objects, targets: Targets | None) -> tuple[Tensor, Tensor]:
-    """The classes of each pair's subject and object, both [M]: as reported in testing, the true ones in training."""
-    if targets is None:
-        labels = objects.decode(object_logits)
-    else:
-        labels = torch.where(targets.labels > 0, targets.labels, best_foreground(object_logits))
+    """The `chosen_labels` of each pair's subject and object, both [M]."""
+    labels = chosen_labels(object_logits, objects, targets)
     return objects.graph.ends(labels, labels)
 
 

@@ -12,7 +12,17 @@ from sgg_plugins.machine import available_memory
 FLOOR = 1e-3  # The host adds this to every probability of its frequency table.
 
 
-class SparseTable(nn.Module):
+class SizedByTheData(nn.Module):
+    """The length of a buffer named sparse_… depends on the data, so it takes that of the saved one."""
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if name.startswith("sparse_") and prefix + name in state:
+                setattr(self, name, buffer.new_empty(state[prefix + name].shape))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+class SparseTable(SizedByTheData):
     """A [K, K, P] table in which every row is `default` [P], but for the listed cells.
 
     `sparse_keys` are the cells' positions in the flattened table, in ascending order.
@@ -56,13 +66,6 @@ class SparseTable(nn.Module):
     def leave_out_of_checkpoints(self) -> None:
         for name, buffer in list(self.named_buffers()):
             self.register_buffer(name, buffer, persistent=False)
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        """How many cells are listed depends on the data, so the buffers take the saved length."""
-        for name in ("sparse_keys", "sparse_values"):
-            if prefix + name in state:
-                setattr(self, name, getattr(self, name).new_empty(len(state[prefix + name])))
-        super()._load_from_state_dict(state, prefix, *rest)
 
 
 @dataclass(frozen=True)

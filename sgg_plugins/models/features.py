@@ -64,7 +64,7 @@ class FeatureEncoder(nn.Module):
         extras = extras or task.extras
         self.word_vectors = nn.Parameter(task.word_vectors.clone())
         self.node = nn.Linear(task.appearance_dim + task.word_vectors.shape[1] + box_ops.BOX_GEOMETRY_DIM, width)
-        self.union = nn.Linear(task.appearance_dim, width) if task.appearance_dim else None
+        self.union = nn.Linear(task.appearance_dim, width) if task.map_channels else None
         self.masks = MaskEncoder(mask_channels or task.mask_channels, width)
         self.geometry = None
         if extras.geometry:

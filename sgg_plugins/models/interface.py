@@ -74,7 +74,7 @@ class Task:
     predicate_vectors: Tensor  # [P, E]
     class_counts: ClassCounts
     appearance_dim: int  # 0 without pixels
-    map_channels: int  # 0 without pixels
+    map_channels: int  # 0 if `Objects.pixels` is None
     labels_given: bool  # The model does not classify objects: PredCls, or SGDet with the detector's labels.
     mask_channels: int = 32
     use_bias: bool = True  # whether a trained frequency table is allowed

@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sgg_plugins.detectors.interface import Detections
-from sgg_plugins.models.counts import ClassCounts
 from sgg_plugins.models.interface import best_foreground
 from sgg_plugins.models.layers import widen
 from sgg_plugins.relation.sampling import Pairs
@@ -48,29 +47,6 @@ class Labeller:
             labels = np.concatenate([late_nms(*image, self.min_iou) for image in zip(probabilities, boxes)])
             self._logits, self._labels = logits, torch.from_numpy(labels).to(logits.device)
         return self._labels
-
-
-class LateFrequency(nn.Module):
-    """Mixes the training counts into tested predicate probabilities. Neither paper does this.
-
-    On a small data set a table that is used in training holds the very labels being learned, so the model comes to
-    trust it too much. Mixed in afterwards, it still recalls rare triplets. A pair of classes with n training triplets
-    gives the counts the weight `share` × n / (n + 10). The probability of being related stays as it is.
-    """
-
-    def __init__(self, counts: ClassCounts, share: float) -> None:
-        super().__init__()
-        self.share = share
-        self.counts = counts.table()
-        self.counts.leave_out_of_checkpoints()
-
-    def forward(self, probabilities: Tensor, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
-        """[M, P] to [M, P]."""
-        counts = self.counts(subject_labels, object_labels)[:, 1:].to(probabilities.dtype)
-        weights = self.share * counts / (counts.sum(1, keepdim=True) + 10)
-        background, foreground = probabilities[:, :1], probabilities[:, 1:]
-        mixed = foreground * (1 - weights.sum(1, keepdim=True)) + weights * foreground.sum(1, keepdim=True)
-        return torch.cat([background, mixed], 1)
 
 
 def predictions(

@@ -1,6 +1,6 @@
 """Everything that one run owns after the detector."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from sgg_plugins.data.statistics import Statistics
-from sgg_plugins.detectors.interface import Detections, Detector
+from sgg_plugins.detectors.interface import Detections, Detector, certain_logits
 from sgg_plugins.models.interface import Chart, Targets
 from sgg_plugins.models.layers import widen
 from sgg_plugins.models.losses import cross_entropy
 from sgg_plugins.relation import decoding
 from sgg_plugins.relation.classifier import RoIClassifier
 from sgg_plugins.relation.criterion import Criterion
+from sgg_plugins.relation.late_counts import LateFrequency, LateNeighbours
 from sgg_plugins.relation.predictor import Predictor, Question, class_counts
+from sgg_plugins.relation.propagation import ScorePropagation
 from sgg_plugins.relation.sampling import Pairs, Sampler, all_pairs, graph_rows, predicate_matrix
 from sgg_plugins.settings.config import Config
 from sgg_plugins.structures import Prediction, box_iou
@@ -33,25 +35,31 @@ class RelationHead(nn.Module):
         self.num_predicates = len(statistics.vocabulary.predicates)
         self.predictor = predictor
         self.classifier = None
-        if config.mode == "sgcls" and not detector.classifies_true_boxes:
+        if config.mode == "sgcls" and not (detector.classifies_true_boxes or detector.probe):
             self.classifier = RoIClassifier(config, detector.backbone.out_channels, detector.num_objects)
+        propagates = config.mode == "sgcls" and config.head.extras.score_propagation
+        self.propagation = ScorePropagation() if propagates else None
         self.sampler = Sampler.of(config)
         self.criterion = Criterion(config, statistics.predicate_counts or [0] * self.num_predicates)
         share = config.head.extras.late_frequency
-        self.late_frequency = decoding.LateFrequency(class_counts(statistics), share) if share else None
+        self.late_frequency = LateFrequency(class_counts(statistics), share) if share else None
+        share = config.head.extras.late_neighbours
+        self.late_neighbours = LateNeighbours(detector.num_objects, share) if share else None
 
     def forward(self, detections: Detections) -> dict[str, Tensor]:
         """The training losses. Images without a pair of boxes are left out."""
         detections = detections.select([image for image, count in enumerate(detections.counts) if count > 1])
         if not detections.images:
             return {}
-        class_logits = self._class_logits(detections)
+        first_logits, class_logits = self._class_logits(detections)
         question = self._training_question(detections, class_logits.detach(), self.sampler)
         targets = question.targets
         assert targets is not None
         losses = self.criterion(self.predictor(question), targets.labels, targets.predicates)
         if self.classifier:
-            losses["loss_roi_classifier"] = cross_entropy(class_logits, targets.labels)
+            losses["loss_roi_classifier"] = cross_entropy(first_logits, targets.labels)
+        if self.propagation:
+            losses["loss_propagation"] = cross_entropy(class_logits, targets.labels)
         return losses
 
     def predict(self, detections: Detections, test_options: bool = True) -> list[Prediction]:
@@ -71,36 +79,54 @@ class RelationHead(nn.Module):
         """What the predictor has learned, from test batches with all their pairs labelled."""
         every_pair = replace(self.sampler, total=2**31, positive_fraction=1.0)
         return self.predictor.diagnose(
-            self._training_question(detections, self._class_logits(detections), every_pair)
+            self._training_question(detections, self._class_logits(detections)[1], every_pair)
             for detections in batches
             if max(detections.counts) > 1
         )
 
     def _predict(self, detections: Detections, test_options: bool) -> list[Prediction]:
-        class_logits = self._class_logits(detections)
+        _, class_logits = self._class_logits(detections)
         pairs, rows = [Pairs(all_pairs(count)) for count in detections.counts], None
         if test_options and self.config.mode == "sgdet" and self.config.test.relation.require_overlap:
             pairs = [_overlapping(boxes) for boxes in detections.per_image(detections.boxes)]
             rows = _tensor(graph_rows(pairs, detections.counts), detections)
         labeller = self._labeller(detections)
-        output = self.predictor(Question(detections, class_logits, pairs, rows, None, labeller))
-
         labels, scores = detections.joined("labels"), detections.joined("scores")
+        given = class_logits
+        decode: Callable[[Tensor], Tensor] = labeller
+        if self.config.reports_detector_labels:
+            reported = labeller(class_logits) if labels is None else labels
+            decode = lambda _: reported  # noqa: E731
+            if self.config.trains_on_true_boxes:  # The predictor has seen certain labels only.
+                given = certain_logits(reported, class_logits.shape[1])
+        output = self.predictor(Question(detections, given, pairs, rows, None, decode))
+
         if not self.config.reports_detector_labels or labels is None or scores is None:
             object_logits = class_logits if self.config.reports_detector_labels else output.object_logits
             labels = labeller(object_logits)
             confidence = widen(object_logits).softmax(1).gather(1, labels[:, None])[:, 0] * (labels > 0)
             scores = confidence if scores is None else confidence * scores
         probabilities = widen(output.pair_logits).softmax(1)
-        if self.late_frequency and test_options:
-            ends = [end if rows is None else end[rows] for end in detections.graph.ends(labels, labels)]
-            probabilities = self.late_frequency(probabilities, *ends)
+        if test_options:
+            probabilities = self._with_late_counts(probabilities, detections, labels, rows)
         return decoding.predictions(detections, labels, scores, pairs, probabilities, self.config.mode != "sgdet")
 
-    def _class_logits(self, detections: Detections) -> Tensor:
+    def _with_late_counts(
+        self, probabilities: Tensor, detections: Detections, labels: Tensor, rows: Tensor | None
+    ) -> Tensor:
+        asked = slice(None) if rows is None else rows
+        if self.late_frequency:
+            probabilities = self.late_frequency(probabilities, *labels[detections.graph.pairs[asked]].unbind(1))
+        if self.late_neighbours:
+            classes = labels[detections.graph.pairs[asked]].unbind(1)
+            probabilities = self.late_neighbours(probabilities, *classes, detections.pair_geometry[asked])
+        return probabilities
+
+    def _class_logits(self, detections: Detections) -> tuple[Tensor, Tensor]:
+        """[O, K] before and after score propagation."""
         logits = self.classifier(detections) if self.classifier else detections.joined("class_logits")
         assert logits is not None
-        return logits
+        return logits, self.propagation(logits.detach(), detections) if self.propagation else logits
 
     def _labeller(self, detections: Detections) -> decoding.Labeller:
         min_iou = self.config.test.relation.later_nms_prediction_thres
@@ -111,7 +137,7 @@ class RelationHead(nn.Module):
         samples = detections.samples
         generators = [np.random.default_rng([sample.seed, 1]) for sample in samples]
         truths = [predicate_matrix(sample.scene, rng) for sample, rng in zip(samples, generators)]
-        if self.config.mode != "sgdet":
+        if self.config.mode != "sgdet" or (self.config.trains_on_true_boxes and self.training):
             labels = [sample.scene.labels for sample in samples]
             pairs = [sampler.of_true_boxes(truth, rng) for truth, rng in zip(truths, generators)]
         else:

@@ -76,13 +76,13 @@ class GraphPredictor(Predictor):
     def _objects(self, question: Question) -> Objects:
         detections = question.detections
         graph, boxes = detections.graph, detections.boxes
-        appearance, pixels = boxes[:, :0], None
+        frozen = detections.joined("appearance")
+        appearance, pixels = boxes[:, :0] if frozen is None else frozen, None
         if self.box_encoder and self.union_encoder:
             appearance = self.box_encoder(detections.maps.pyramid, boxes, graph.image)
             pixels = self.union_encoder.pixels(detections.maps.pyramid)
-        sizes = boxes.new_tensor([sample.view.size for sample in detections.samples])
         class_probs = widen(question.class_logits).softmax(1)
-        return Objects(graph, boxes, sizes, appearance, class_probs, pixels, question.decode)
+        return Objects(graph, boxes, detections.image_sizes, appearance, class_probs, pixels, question.decode)
 
 
 def region_encoder(config: Config, channels: int, levels: int = 1) -> RegionEncoder:
@@ -102,14 +102,15 @@ def class_counts(statistics: Statistics) -> ClassCounts:
 
 def make_task(config: Config, statistics: Statistics, words: WordVectors, map_channels: int) -> Task:
     head, vocabulary = config.head, statistics.vocabulary
+    frozen = config.frozen_appearance_dim
     return Task(
         object_names=vocabulary.objects,
         predicate_names=vocabulary.predicates,
         word_vectors=words.of(vocabulary.objects, head.embed_dim),
         predicate_vectors=words.of(vocabulary.predicates, head.embed_dim),
         class_counts=class_counts(statistics),
-        appearance_dim=config.model.roi_box_head.mlp_head_dim if map_channels else 0,
-        map_channels=map_channels,
+        appearance_dim=frozen or (config.model.roi_box_head.mlp_head_dim if map_channels else 0),
+        map_channels=0 if frozen else map_channels,
         labels_given=config.labels_given,
         mask_channels=head.mask_channels,
         use_bias=head.predict_use_bias,

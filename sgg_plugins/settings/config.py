@@ -11,6 +11,7 @@ from sgg_plugins.settings.declaring import Role, declared_in, filled, section, s
 from sgg_plugins.settings.detector import BackboneSettings, DetectionSettings, RegionSettings
 from sgg_plugins.settings.head import HeadSettings, in_sgdet
 from sgg_plugins.settings.inputs import DatasetSettings, InputSettings, LoaderSettings
+from sgg_plugins.settings.probe import ProbeSettings
 from sgg_plugins.settings.solver import SolverSettings
 from sgg_plugins.settings.values import flatten
 from sgg_plugins.structures import Mode
@@ -28,6 +29,7 @@ class ModelSettings:
         "", "the detector's weights", Role.NONE, read_if=lambda c: c.detector_kind != "backbone"
     )
     backbone: BackboneSettings = section(BackboneSettings)
+    probe: ProbeSettings = section(ProbeSettings)
     roi_box_head: RegionSettings = section(RegionSettings)
     roi_heads: DetectionSettings = section(DetectionSettings, read_if=in_sgdet)
     roi_relation_head: HeadSettings = section(HeadSettings)
@@ -61,7 +63,16 @@ class TestSettings:
         0.0, "divide predicate probabilities by their frequency to this power", TEST, low=0
     )
     adjustment_knee: float = setting(0.0, "predicates well above this share are adjusted alike", TEST, low=0, high=1)
+    adjustment_reranks: bool = setting(
+        False, "the adjustment also decides which pairs come first", TEST, read_if=lambda c: c.test.logit_adjustment > 0
+    )
     relation: RelationTestSettings = section(RelationTestSettings)
+
+    @property
+    def adjustment_options(self) -> dict[str, float]:
+        """As a result records them."""
+        options = {"logit_adjustment": self.logit_adjustment, "adjustment_knee": self.adjustment_knee}
+        return options | ({"adjustment_reranks": True} if self.logit_adjustment and self.adjustment_reranks else {})
 
 
 @dataclass(frozen=True)
@@ -124,17 +135,32 @@ class Config:
     @property
     def reports_detector_labels(self) -> bool:
         """Whether the labels of a result are the ones that the predictor was given. In PredCls they are the truth."""
-        return self.mode == "predcls" or (self.mode == "sgdet" and not self.head.refine_labels)
+        if self.mode == "sgcls":  # The host's decoders feed on their own labels, so they cannot give a correction.
+            return self.predictor_is_hosts and self.head.extras.object_correction > 0
+        return self.trains_on_true_boxes or not self.head.refine_labels
+
+    @property
+    def trains_on_true_boxes(self) -> bool:
+        return self.mode != "sgdet" or self.head.train_on_true_boxes
 
     @property
     def labels_given(self) -> bool:
         """Whether the predictor is built without an object classifier. The host's can do that only for hard labels."""
-        hard_labels = self.mode == "predcls" or bool(self.datasets.detections)
+        hard_labels = self.trains_on_true_boxes or bool(self.datasets.detections)
         return self.reports_detector_labels and (hard_labels or not self.predictor_is_hosts)
 
     @property
     def has_pixels(self) -> bool:
         return self.model.backbone.conv_body != "none"
+
+    @property
+    def has_probe(self) -> bool:
+        return self.model.probe.enabled and self.has_pixels and not self.host_backbone
+
+    @property
+    def frozen_appearance_dim(self) -> int:
+        """Above 0, the probe describes each box, and the predictor gets no RoI layers and no feature map."""
+        return self.model.probe.appearance_dim if self.has_probe else 0
 
     @property
     def host_backbone(self) -> bool:

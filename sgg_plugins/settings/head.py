@@ -17,6 +17,10 @@ def _ours(config: Any) -> bool:
     return not config.predictor_is_hosts
 
 
+def _classifying(config: Any) -> bool:
+    return bool(config.mode == "sgcls" or not config.reports_detector_labels)
+
+
 def _focal(config: Any) -> bool:
     return bool(config.head.loss.type == "focal")
 
@@ -29,10 +33,17 @@ class Extras:
     dropout: float = setting(
         0.0, "on features and before the predicate classifier", TRAINING, low=0, high=1, read_if=_ours
     )
+    object_correction: float = setting(
+        0.0, "above 0: object logits are the given ones plus this times the model's", low=0, read_if=_classifying
+    )
+    score_propagation: bool = setting(
+        False, "class scores first pass between the boxes", read_if=lambda config: config.mode == "sgcls"
+    )
     foreground_loss: float = setting(0.0, "weight of a cross-entropy among related pairs' predicates", TRAINING, low=0)
     late_frequency: float = setting(
         0.0, "largest share of the counts in tested probabilities", Role.TEST, low=0, high=1
     )
+    late_neighbours: float = setting(0.0, "the same, with each triplet counted by its likeness", low=0, high=1)
 
 
 @dataclass(frozen=True)
@@ -70,8 +81,13 @@ class HeadSettings:
     use_gt_box: bool = setting(True, "off: SGDet", Role.BOTH)
     use_gt_object_label: bool = setting(True, "off: SGCls or SGDet", Role.BOTH)
     refine_labels: bool = setting(True, "off: report the detector's labels and scores", Role.BOTH, read_if=in_sgdet)
+    train_on_true_boxes: bool = setting(
+        False, "train as in PredCls, and test on the detector's boxes and labels", Role.BOTH, read_if=in_sgdet
+    )
 
-    word_vectors: str = setting("glove", "where class embeddings start", TRAINING, choices=("glove", "learned"))
+    word_vectors: str = setting(
+        "glove", "where class embeddings start", TRAINING, choices=("glove", "learned", "visual")
+    )
     embed_dim: int = setting(200, "width of the word vectors", low=1)
     mask_channels: int = setting(32, "first convolution of B_ij; the second has twice as many", low=1, read_if=_ours)
     pooling_all_levels: bool = setting(True, "pool union boxes from every FPN level", read_if=lambda c: c.host_backbone)

@@ -14,7 +14,7 @@ def has_pixels(config: Any) -> bool:
 
 
 def _true_boxes(config: Any) -> bool:
-    return not in_sgdet(config)
+    return bool(config.trains_on_true_boxes)
 
 
 def _cached(config: Any) -> bool:

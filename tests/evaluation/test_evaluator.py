@@ -148,5 +148,10 @@ def test_logit_adjustment_moves_mass_only_among_seen_predicates():
     assert adjusted.pairs.tolist() == [[1, 2], [0, 1]]
     assert adjusted.rel_scores[1] == pytest.approx([0.2, 0.25, 0.5, 0.05])
     weighted = np.array([0.5 * (1 + 0.1 / 0.83), 0.25 * (1 + 0.1 / 0.23)])
+    reranked = Adjustment([0, 80, 20, 0], 1, reranks=True)(guess)
+    scaled = guess.rel_scores[:, 1:] * [100 / 80, 100 / 20, 1] / 5
+    np.testing.assert_allclose(np.sort(reranked.rel_scores[:, 1:], 0), np.sort(scaled, 0), rtol=1e-6)
+    np.testing.assert_allclose(reranked.rel_scores.sum(1), 1, rtol=1e-6)
+
     with_knee = Adjustment([0, 80, 20, 0], 1, knee=0.1)(guess)
     assert with_knee.rel_scores[1, 1:3] == pytest.approx(0.75 * weighted / weighted.sum())

@@ -110,7 +110,7 @@ class EdgeSigns(nn.Module):
         self.node = nn.Linear(node_dim, 2 * width)  # W_x of the first fusion, for both kinds of sign side by side
         self.second_fusion = nn.ModuleList(Fusion(width, width, width) for _ in range(2))
         self.score = nn.Linear(width, 1)  # w_q
-        self.has_pixels = task.appearance_dim > 0
+        self.has_pixels = task.map_channels > 0
         if self.has_pixels:
             self.union = nn.Linear(node_dim, 2 * width)  # W_y of the first fusion
             self.reduce = nn.Linear(task.map_channels, _MAP_CHANNELS, bias=False)

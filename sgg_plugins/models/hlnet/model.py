@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from sgg_plugins.models.charts import TwoHistograms
-from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier
+from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier, label_features
 from sgg_plugins.models.features import FeatureEncoder, Features
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.models.hlnet.art import ART, high_pass_weights
@@ -50,6 +50,7 @@ class HLNet(RelationModel):
         self.node_signs = NodeSigns(width, task.num_objects) if settings.hmp.enabled else None
         self.art = ART(width, art.ffn_dim, art.num_layers, art.tau, adaptive=art.enabled)
         self.object_classifier = ObjectClassifier(task, width)
+        self.label_features = label_features(task, width)
         self.fuse_nodes = Fusion(width, width, width)
         self.fuse_pair = Fusion(width, width, width)
         self.pair_classifier = nn.Sequential(
@@ -67,7 +68,10 @@ class HLNet(RelationModel):
         context = self.context(objects)
         object_logits = self.object_classifier(context.nodes, objects)
 
-        both_ends = self.fuse_nodes(context.nodes, context.nodes, graph.subject, graph.object)
+        nodes = context.nodes
+        if self.label_features is not None:
+            nodes = nodes + self.label_features(self.features.word_vectors, object_logits, objects, targets)
+        both_ends = self.fuse_nodes(nodes, nodes, graph.subject, graph.object)
         relations = self.fuse_pair(both_ends, context.features.pairs)
         pair_logits = widen(self.pair_classifier(relations))
         if self.settings.rfp.enabled:

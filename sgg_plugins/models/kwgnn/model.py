@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sgg_plugins.models.charts import TwoHistograms
-from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier
+from sgg_plugins.models.classify import FrequencyBias, ObjectClassifier, label_features
 from sgg_plugins.models.features import FeatureEncoder
 from sgg_plugins.models.interface import Chart, Objects, Output, RelationModel, Targets, Task
 from sgg_plugins.models.kwgnn.attention import AttentionBank
@@ -30,6 +30,8 @@ class Signal:
     pairs: Tensor  # [M, D]
     relatedness: Tensor  # [M]: the scorer's logits
     incidence: Incidence
+    object_inputs: Tensor  # [O, D]: their rows of X
+    pair_inputs: Tensor  # [M, D]
 
 
 class KWGNN(RelationModel):
@@ -40,6 +42,7 @@ class KWGNN(RelationModel):
 
     and a linear layer classifies each node from `hidden`. φ₁ and φ₂ are three layers each. An object's row of X is x_i.
     A pair's is x_ij + b_ij + W [x_i, x_j]: the graph is undirected, so the direction has to be in the features.
+    With KWGNN.SKIP, which the paper does not have, a node's row of X is added to its `hidden`.
     """
 
     def __init__(self, task: Task, settings: KWGNNSettings) -> None:
@@ -53,14 +56,23 @@ class KWGNN(RelationModel):
         self.bank = _bank(settings)  # includes the first linear layer of φ₂
         self.phi2 = nn.Sequential(nn.ReLU(), *_layers(width, 2))
         self.object_classifier = ObjectClassifier(task, width)
+        self.label_features = label_features(task, 2 * width)  # one half as a subject, and one as an object
         self.pair_classifier = nn.Sequential(nn.Dropout(task.extras.dropout), nn.Linear(width, task.num_predicates))
         self.freq_bias = FrequencyBias(task) if settings.frequency_bias and task.use_bias else None
 
     def forward(self, objects: Objects, targets: Targets | None = None) -> Output:
         signal = self.signal(objects)
         nodes, pairs = self.bank(signal.objects, signal.pairs, signal.incidence)
-        object_logits = self.object_classifier(self.phi2(nodes), objects)
-        pair_logits = widen(self.pair_classifier(self.phi2(pairs)))
+        nodes = self.phi2(nodes)
+        object_logits = self.object_classifier(nodes + signal.object_inputs if self.settings.skip else nodes, objects)
+
+        pair_inputs = signal.pair_inputs
+        if self.label_features is not None:
+            labels = self.label_features(self.features.word_vectors, object_logits, objects, targets)
+            subject, object_ = objects.graph.ends(*labels.chunk(2, 1))
+            pairs, pair_inputs = pairs + subject + object_, pair_inputs + subject + object_
+        pairs = self.phi2(pairs)
+        pair_logits = widen(self.pair_classifier(pairs + pair_inputs.relu() if self.settings.skip else pairs))
         if self.freq_bias is not None:
             pair_logits = pair_logits + self.freq_bias(object_logits, objects, targets)
 
@@ -80,7 +92,7 @@ class KWGNN(RelationModel):
         # The paper's graph is pre-trained, so the scorer's loss must not shape the features.
         relatedness = self.scorer(features.nodes.detach(), pairs.detach(), objects)
         incidence = Incidence(graph, self.scorer.weights(relatedness, graph))
-        return Signal(self.phi1(features.nodes), self.phi1(pairs), relatedness, incidence)
+        return Signal(self.phi1(features.nodes), self.phi1(pairs), relatedness, incidence, features.nodes, pairs)
 
     def diagnose(self, batches: Iterable[tuple[Objects, Targets]]) -> list[Chart]:
         """The filters over the spectrum of their input, and the scores that weight the graph."""

@@ -13,3 +13,4 @@ class KWGNNSettings:
     graph: str = setting("vctree", "Table 4's graphs", choices=("vctree", "graph_rcnn", "relmn"))
     top_k: int = setting(128, "pairs that keep their edges", low=1, read_if=lambda s: s.graph == "graph_rcnn")
     frequency_bias: bool = setting(False, "add HL-Net's frequency table")
+    skip: bool = setting(False, "the classifiers also read each node's input")

@@ -1,0 +1,13 @@
+# One's own boxes and labels, without pixels.
+_BASE_: small.yaml
+INPUT: {OBJECT_DROPOUT: 0.5, BOX_JITTER: 0.05}
+MODEL:
+  BACKBONE: {CONV_BODY: none}
+  ROI_RELATION_HEAD:
+    KWGNN: {HIDDEN_DIM: 192}
+    EXTRAS: {DROPOUT: 0.2, LATE_FREQUENCY: 0.25}
+SOLVER:
+  IMS_PER_BATCH: 32
+  BASE_LR: 0.003
+  WEIGHT_DECAY: 0.4
+  EPOCHS: 24
