@@ -41,7 +41,7 @@ def stock_config(options: list[Any]) -> Any:
     cfg.merge_from_file(require_host() / "configs" / "e2e_relation_X_101_32_8_FPN_1x.yaml")
     cfg.merge_from_list(options)
     for module in loaded_host_modules():
-        if ".relation_head." in module.__name__:
+        if ".relation_head." in getattr(module, "__name__", ""):
             module.get_dataset_statistics = lambda cfg: HostStatistics(cfg, STATISTICS)
             module.obj_edge_vectors = lambda names, wv_dir, wv_dim, **_: WordVectors().of(names, wv_dim)
     # The official HL-Net's predictor has the name of ours, which `install` has just entered.

@@ -76,7 +76,9 @@ def test_late_neighbours_count_each_triplet_by_its_likeness_and_are_saved(split)
     counts = torch.zeros(len(subjects), len(split.vocabulary.predicates))
     for row, (a, b, predicate, theirs) in itertools.product(range(len(subjects)), triplets):
         if (subjects[row], objects[row]) == (a, b):
-            counts[row, predicate] += (-((geometry[row] - theirs) ** 2 / known.var(0, correction=0)).mean()).exp()
+            counts[row, predicate] += (
+                -((geometry[row] - theirs) ** 2 / known.var(0, correction=0).clamp(min=1e-6)).mean()
+            ).exp()
     probabilities = torch.randn_like(counts).softmax(1)
 
     fitted, loaded = (LateNeighbours(len(split.vocabulary.objects), 0.3) for _ in range(2))
