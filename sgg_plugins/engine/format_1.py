@@ -38,11 +38,13 @@ def migrate(content: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any]:
     own_backbone = body in ("none", "pixels") or body.startswith("timm/")
     names = _BUILTIN_NAMES if config["BACKEND"] == "builtin" else _BOX_HEAD_NAMES if own_backbone else {}
     weights = {_renamed(name, names): value for name, value in content["model"].items()}
-    trainer = content["trainer"] and content["trainer"] | {"validated": content["iteration"], "names": list(weights)}
     if own_backbone:
         weights = {name: value for name, value in weights.items() if ".bbox_pred." not in name}
-    if body == "none" and _fold_blank_classifier(weights) and trainer:
-        trainer["optimizer"] = {"state": {}}  # Its positions counted the layers that are gone.
+    order = list(weights)
+    folded = _fold_blank_classifier(weights) if body == "none" else []
+    trainer = content["trainer"]
+    if trainer:
+        trainer |= {"validated": content["iteration"], "names": order, "folded": folded}
 
     tables = upgrade_weights(weights, config[f"{HEAD}.PREDICTOR"], vocabulary)
     kept = _kept_values(config, own_backbone)
@@ -71,9 +73,10 @@ def optimizer_state(
     trainer: dict[str, Any], solver: SolverSettings, parameters: dict[str, nn.Parameter], copies: tuple[str, ...]
 ) -> dict[str, dict[str, Tensor]]:
     """By name. Format 1 numbered the trainable weights group by group, in the order in which it saved them."""
-    groups = parameter_groups(solver, (name for name in trainer["names"] if name in parameters), copies)
-    names = [name for group in groups.values() for name in group]
-    state = {names[position]: dict(moments) for position, moments in trainer["optimizer"]["state"].items()}
+    trained = [name for name in trainer["names"] if name in parameters or name in trainer["folded"]]
+    names = [name for group in parameter_groups(solver, trained, copies).values() for name in group]
+    saved = trainer["optimizer"]["state"]
+    state = {names[position]: dict(moments) for position, moments in saved.items() if names[position] in parameters}
     for name, moments in state.items():
         for key, moment in moments.items():
             if moment.ndim == 1 and len(moment) == len(parameters[name]) - 1:  # ART's new weight for its input
@@ -85,16 +88,16 @@ def _renamed(name: str, table: dict[str, str]) -> str:
     return next((new + name.removeprefix(old) for old, new in table.items() if name.startswith(old)), name)
 
 
-def _fold_blank_classifier(weights: dict[str, Tensor]) -> bool:
-    """Without pixels the host's box head saw zeros, so it comes down to a bias. Returns whether there was one."""
+def _fold_blank_classifier(weights: dict[str, Tensor]) -> list[str]:
+    """Without pixels the host's box head saw zeros, so it comes down to a bias. Returns the names that are gone."""
     layers = "roi_classifier.encoder.feature_extractor."
     if f"{layers}fc6.bias" not in weights:
-        return False
+        return []
     own = {name.removeprefix(layers): weights.pop(name) for name in list(weights) if name.startswith(layers)}
     features = F.linear(own["fc6.bias"].relu(), own["fc7.weight"], own["fc7.bias"]).relu()
     linear = "roi_classifier.linear."
     weights[f"{linear}bias"] = F.linear(features, weights[f"{linear}weight"], weights[f"{linear}bias"])
-    return True
+    return [layers + name for name in own]
 
 
 def _kept_values(config: dict[str, Any], own_backbone: bool) -> dict[str, Any]:
