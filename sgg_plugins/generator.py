@@ -120,7 +120,7 @@ class SceneGraphGenerator:
         code = identity.code_of(config)
         changed = identity.changed_files(identity.recorded_code(state, path.parent), code, also_dropped=False)
         self._run = Run(config, model, replace(state, model={}, trainer=None), path, code, changed)
-        self.labels: list[str] = labels_of(config, state, bool(changed))  # each departure from the standard test
+        self.labels: list[str] = labels_of(self._run)  # each departure from the standard test
         self.notes: list[str] = [f"The code differs from the one that trained it: {some(changed)}."] * bool(changed)
         self._prepare = Preparer(config, False, model.detector.backbone.size_multiple)
         self._adjust = Adjustment.of(state.predicate_counts, config.test)

@@ -11,16 +11,16 @@ import torch
 
 from sgg_plugins.errors import UserError
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def available_memory() -> int:
     """Bytes of main memory that this process can still take, also inside a container or a SLURM job."""
-    limits = []
-    if _CONTAINER_LIMIT.is_file() and _CONTAINER_LIMIT.read_text().strip().isdecimal():
-        limits.append(int(_CONTAINER_LIMIT.read_text()))
-    if int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
-        limits.append(int(os.environ["SLURM_MEM_PER_NODE"]) * 2**20)
+    texts = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.is_file()]
+    limits = [int(text) for text in texts if text.isdecimal()]
+    by_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", by_core)):
+        limits.append(megabytes * 2**20)
     in_use = psutil.Process().memory_info().rss
     return min([psutil.virtual_memory().available, *(limit - in_use for limit in limits)])
 

@@ -13,9 +13,6 @@ from torch import Tensor
 
 from sgg_plugins.errors import UserError, some
 
-# The state of the host's plateau scheduler holds its logger, which is pickled by name.
-torch.serialization.add_safe_globals([logging.getLogger])
-
 _OF_ANY_LENGTH = ".sparse_"  # in the names of the buffers that are SizedByTheData
 
 
@@ -30,7 +27,9 @@ def read_torch_file(path: Path, mapped: bool = True) -> Any:
     try:
         with path.open("rb") as file:
             is_zip = file.read(2) == b"PK"
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped and is_zip)
+        # The state of the host's plateau scheduler holds its logger, which is pickled by name.
+        with torch.serialization.safe_globals([logging.getLogger]):
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped and is_zip)
     except pickle.UnpicklingError as error:
         if "GLOBAL" in str(error):
             raise UserError(f"{path} holds Python objects that could run code, so it was not loaded.") from None

@@ -16,6 +16,8 @@ from sgg_plugins.settings.declaring import Role, Setting, declared_in
 from sgg_plugins.settings.head import HEAD
 from sgg_plugins.settings.values import SECOND_NAMES, add_missing
 
+EFFECT_TYPE = f"{HEAD}.CAUSAL.EFFECT_TYPE"
+
 # Widths of the host's predictors. They exist on the builtin backend too, so that one file can serve both.
 _HOST_WIDTHS = {
     f"{HEAD}.CONTEXT_HIDDEN_DIM": 512,
@@ -25,7 +27,7 @@ _HOST_WIDTHS = {
 }
 # The roles of the host's other keys, by the first prefix that fits. Those that fit none shape the model.
 _HOST_ROLES = {
-    f"{HEAD}.CAUSAL.EFFECT_TYPE": Setting("none", role=Role.TEST, label=str, choices=("none", "TDE", "NIE", "TE")),
+    EFFECT_TYPE: Setting("none", role=Role.TEST, label=str, choices=("none", "TDE", "NIE", "TE")),
     f"{HEAD}.NUM_CLASSES": Setting(role=Role.NONE),  # The data set's vocabulary decides.
     "MODEL.ROI_BOX_HEAD.NUM_CLASSES": Setting(role=Role.NONE),
     "MODEL.RPN.": Setting(role=Role.BOTH),
@@ -34,6 +36,12 @@ _HOST_ROLES = {
     "TEST.": Setting(role=Role.TEST),
     **dict.fromkeys(("SOLVER.", "DATASETS.", "PATHS_", "AMP_VERBOSE", "DETECTED_SGG_DIR"), Setting(role=Role.NONE)),
 }
+# The ranges of the host's keys, by how their names end.
+_HOST_COUNTS = (
+    *("_DIM", "NUM_HEAD", "_LAYER", "TOP_N_TRAIN", "TOP_N_TEST"),
+    *("_CHANNEL", "_CHANNELS", "NUM_GROUPS", "WIDTH_PER_GROUP"),
+)
+_HOST_SHARES = ("DROPOUT_RATE", "NMS_THRESH", "IOU_THRESHOLD", "POSITIVE_FRACTION")
 _HOST_DETECTOR = ("MODEL.", "INPUT.", "DATALOADER.")
 _HOST_SWITCHES = ("TEST.ALLOW_LOAD_FROM_CACHE", "TEST.RELATION.SYNC_GATHER", "TEST.CUSTUM_", "TEST.EXPECTED_RESULTS")
 
@@ -115,6 +123,7 @@ def keys_of_other_plugins(config: Config) -> tuple[str, ...]:
 
 
 def _host_setting(key: str) -> Setting:
-    if key.endswith(("_DIM", "NUM_HEAD")):
-        return Setting(low=1)
-    return next((setting for prefix, setting in _HOST_ROLES.items() if key.startswith(prefix)), Setting())
+    setting = next((setting for prefix, setting in _HOST_ROLES.items() if key.startswith(prefix)), Setting())
+    if key.endswith(_HOST_COUNTS):
+        return replace(setting, low=1)
+    return replace(setting, low=0, high=1) if key.endswith(_HOST_SHARES) else setting

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sgg_plugins.config.keys import EFFECT_TYPE
 from sgg_plugins.data.datasets import dataset_of, parse_name
 from sgg_plugins.detectors.interface import DETECTORS
 from sgg_plugins.errors import UserError
@@ -13,6 +14,10 @@ from sgg_plugins.settings.head import HEAD
 from sgg_plugins.settings.solver import PLATEAU
 
 _FPN_STRIDE = 32
+_CAUSAL_CHOICES = {
+    f"{HEAD}.CAUSAL.FUSION_TYPE": ("sum", "gate"),
+    f"{HEAD}.CAUSAL.CONTEXT_LAYER": ("motifs", "vctree", "vtranse"),
+}
 
 
 def validate(config: Config) -> None:
@@ -23,6 +28,10 @@ def validate(config: Config) -> None:
             raise UserError(f"DATASETS.{role.upper()} must name one data set, such as custom_{role}, not {names}.")
     if config.model.detector:
         choose("MODEL.DETECTOR", config.model.detector, tuple(DETECTORS))
+    if config.head.predictor == "CausalAnalysisPredictor":
+        for key, choices in _CAUSAL_CHOICES.items():
+            if config.values.get(key, choices[0]) not in choices:
+                raise UserError(f"{key} must be one of {', '.join(choices)}, not {config.values[key]!r}.")
     if entry := PREDICTORS.get(config.head.predictor):
         entry.settings(config)  # A settings class may check its own combinations.
     for problem in _problems(config):
@@ -54,6 +63,8 @@ def _problems(config: Config) -> Iterator[str]:
         yield "TEST.EVALUATOR host scores Visual Genome only, with BACKEND host. Use TEST.EVALUATOR streaming."
     if test.evaluator == "host" and test.relation.nms:
         yield "The host's evaluator has no relation NMS. Use TEST.EVALUATOR streaming."
+    if config.values.get(EFFECT_TYPE, "none") != "none" and not config.values[f"{HEAD}.CAUSAL.EFFECT_ANALYSIS"]:
+        yield f"{EFFECT_TYPE} does nothing unless the model is trained with {HEAD}.CAUSAL.EFFECT_ANALYSIS True."
     divisibility = config.values.get("DATALOADER.SIZE_DIVISIBILITY", _FPN_STRIDE)
     has_fpn = config.host_backbone and "FPN" in config.model.backbone.conv_body
     if has_fpn and (divisibility == 0 or divisibility % _FPN_STRIDE):

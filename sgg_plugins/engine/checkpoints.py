@@ -17,6 +17,7 @@ from sgg_plugins.weights import DamagedFile, model_weights, read_torch_file
 
 FORMAT_VERSION = 2
 FINAL, BEST = "model_final.pth", "model_best.pth"
+HOST_POINTER = "last_checkpoint"  # In a folder of the host's, it names the checkpoint to use.
 
 
 @dataclass
@@ -126,7 +127,7 @@ def find(path: Path) -> Path:
     """A checkpoint file as it is, or a run folder's latest. In a folder of the host's, `last_checkpoint` decides."""
     if path.is_file():
         return path
-    if (pointer := path / "last_checkpoint").is_file():
+    if (pointer := path / HOST_POINTER).is_file():
         named = read_text(pointer).strip()  # a path on the machine that trained it
         found = next((file for file in (path / PureWindowsPath(named).name, Path(named)) if file.is_file()), None)
         if found is None:

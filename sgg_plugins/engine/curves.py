@@ -1,8 +1,11 @@
 """Training curves, kept in the checkpoint and written for TensorBoard."""
 
+import time
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from sgg_plugins.engine.checkpoints import Checkpoint
 
@@ -10,16 +13,11 @@ from sgg_plugins.engine.checkpoints import Checkpoint
 class Curves:
     def __init__(self, folder: Path | None, state: Checkpoint) -> None:
         """Without a folder nothing is written."""
-        self.state, self.writer = state, None
+        self.state = state
+        self._file = folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}" if folder else None
         self._recent: dict[str, list[float]] = defaultdict(list)
-        if folder:
-            from torch.utils.tensorboard import SummaryWriter  # Slow to import.
-
-            self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=state.iteration + 1)
-
-    def close(self) -> None:
-        if self.writer:
-            self.writer.close()
+        self._append(file_version="brain.Event:2")
+        self._append(step=state.iteration + 1, session_log={"status": "START"})  # It hides an earlier try's steps.
 
     def add(self, losses: dict[str, float]) -> None:
         for name, value in ({"loss": sum(losses.values())} | losses).items():
@@ -34,5 +32,17 @@ class Curves:
 
     def write(self, values: dict[str, float]) -> None:
         self.state.history.append({"iteration": self.state.iteration, **values})
-        for name, value in values.items() if self.writer else ():
-            self.writer.add_scalar(name, value, self.state.iteration)  # type: ignore[union-attr]
+        scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
+        self._append(step=self.state.iteration, summary={"value": scalars})
+
+    def _append(self, **event: Any) -> None:
+        """Without SummaryWriter, whose thread ends in a traceback on a full disk. The next checkpoint reports that."""
+        if self._file is None:
+            return
+        from tensorboard.compat.proto.event_pb2 import Event  # Slow to import.
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        with suppress(OSError):
+            self._file.parent.mkdir(exist_ok=True)
+            with self._file.open("ab") as file:
+                RecordWriter(file).write(Event(wall_time=time.time(), **event).SerializeToString())

@@ -15,9 +15,13 @@ from sgg_plugins.config.layers import CONFIG_DIR_TOKEN, CONFIG_FILE, to_yaml
 from sgg_plugins.data.predictions import FILE_NAME
 from sgg_plugins.errors import UserError
 from sgg_plugins.evaluation.metrics import METRICS_FILE, OUTCOMES_FILE
+from sgg_plugins.files import read_text
 
 RESULTS, EARLIER = "results", "earlier"  # sub-folders: further results of the run, and what it has outgrown
-RESULT_FILES = (METRICS_FILE, OUTCOMES_FILE, FILE_NAME, "inference")
+HOST_RESULTS = "inference"  # the sub-folder that the host's evaluator writes
+RESULT_FILES = (METRICS_FILE, OUTCOMES_FILE, FILE_NAME, HOST_RESULTS)
+_STARTED_FROM = "# Training started from "
+_ENOTSUPP = 524  # the kernel's own "not supported", which some cluster file systems pass on
 
 
 class FolderInUse(UserError):
@@ -47,7 +51,7 @@ def _lock(descriptor: int) -> None:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL):
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, _ENOTSUPP):
             raise
 
 
@@ -58,8 +62,19 @@ def remove_partial_files(folder: Path) -> None:
 
 
 def config_text(values: Mapping[str, Any], weights: str = "") -> str:
-    """A file that --config-file takes, and that names its own folder as the run's, wherever that is moved."""
-    return to_yaml({**values, "OUTPUT_DIR": CONFIG_DIR_TOKEN, "MODEL.WEIGHT": weights})
+    """A file that --config-file takes, and that names its own folder as the run's, wherever that is moved.
+
+    Its MODEL.WEIGHT is what a test takes, so the weights that training started from are noted above it.
+    """
+    start = "" if weights else values.get("MODEL.WEIGHT")
+    heading = f"{_STARTED_FROM}{start}\n" if start else ""
+    return heading + to_yaml({**values, "OUTPUT_DIR": CONFIG_DIR_TOKEN, "MODEL.WEIGHT": weights})
+
+
+def started_from(config_file: Path) -> str | None:
+    """The weights that the run of this config file started from, if it was given any."""
+    heading = read_text(config_file).partition("\n")[0]
+    return heading.removeprefix(_STARTED_FROM) if heading.startswith(_STARTED_FROM) else None
 
 
 def unused_name(path: Path) -> Path:

@@ -1,7 +1,9 @@
 """What must be named wherever a result is shown."""
 
+from pathlib import Path
+
 from sgg_plugins.config import keys
-from sgg_plugins.engine.checkpoints import Checkpoint
+from sgg_plugins.engine.run import Run
 from sgg_plugins.evaluation.record import option_labels
 from sgg_plugins.settings.config import Config
 from sgg_plugins.settings.declaring import Role, filled
@@ -11,12 +13,15 @@ from sgg_plugins.settings.head import HEAD
 _SHOWN_OTHERWISE = ("DATASETS.", f"{HEAD}.USE_GT_", "TEST.LOGIT_ADJUSTMENT", "TEST.ADJUSTMENT_")
 
 
-def labels_of(config: Config, state: Checkpoint, changed_code: bool) -> list[str]:
+def labels_of(run: Run) -> list[str]:
     """Rebalancing in training, each departure from the standard test, and whatever else differs from training."""
+    config, state = run.config, run.state
     saved = state.config or config.values
     trained = filled(Config(), saved)
     labels = []
     for key, setting in keys.settings_in_use(config).items():
+        if key == keys.EFFECT_TYPE and key not in run.model.keys_read:  # Only a causal predictor has effects.
+            continue
         value = saved.get(key, setting.default) if setting.role is Role.TRAINING else config.values[key]
         if setting.label and value != setting.default:
             labels.append(setting.label(value))
@@ -27,8 +32,12 @@ def labels_of(config: Config, state: Checkpoint, changed_code: bool) -> list[str
     if trained.head.loss.type == "focal":
         labels = [label.replace("class weights", "per-class focal α") for label in labels]
     labels += option_labels(config.test.adjustment_options)
+    detections = Path(config.datasets.detections).name
+    in_training = Path(trained.datasets.detections).name if state.config else ""
+    if config.mode == "sgdet" and detections not in ("", in_training):
+        labels.append(f"detections {detections}")
     if trained.mode != config.mode:
         labels.append(f"trained in {trained.mode}")
     if not state.finished:
         labels.append(f"iteration {state.iteration}")
-    return labels + ["changed code"] * changed_code
+    return labels + ["changed code"] * bool(run.changed_code)

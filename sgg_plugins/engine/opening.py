@@ -205,7 +205,13 @@ class Workspace(ExitStack):
     def _clear(self, run: Run) -> None:
         """A new run keeps whatever its folder held: others' results, a lone best checkpoint, another config."""
         folder, text = run.config.folder, folders.config_text(run.state.config or {})
-        leftovers = (*folders.RESULT_FILES, folders.RESULTS, checkpoints.BEST, identity.CODE_FILE)
+        leftovers = (
+            *folders.RESULT_FILES,
+            folders.RESULTS,
+            checkpoints.BEST,
+            checkpoints.HOST_POINTER,
+            identity.CODE_FILE,
+        )
         other_config = (folder / CONFIG_FILE).exists() and (folder / CONFIG_FILE).read_bytes() != text.encode()
         if other_config or any((folder / name).exists() for name in leftovers):
             run.log.info(f"What {folder} held is kept in {folders.set_aside(folder, 'before', leftovers)}.")

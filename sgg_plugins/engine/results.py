@@ -117,7 +117,7 @@ class _Test(ExitStack):
         if runtime.is_main:
             weights = run.weights_digest or weights_digest(run.model.weights())
             self.identity = result_identity(run.config, run.state, weights, run.code, catalog)
-            self.labels = labels_of(run.config, run.state, bool(run.changed_code))
+            self.labels = labels_of(run)
             self.folder = self._place()
             self._lines = self.enter_context(tempfile.TemporaryFile(dir=run.config.folder))  # noqa: SIM115
 
@@ -137,6 +137,8 @@ class _Test(ExitStack):
         is_own = own_weights and as_trained
         # Predictions without metrics.json are what an interrupted test of the run leaves, or else someone's own.
         taken = (folder / METRICS_FILE).exists() or ((folder / prediction_file.FILE_NAME).exists() and not is_own)
+        if run.config.test.evaluator == "host" and saved is None:  # The host's own test may have written there.
+            taken = taken or (folder / folders.HOST_RESULTS).exists()
         if not taken and (is_own or not (checkpoints.holds_checkpoints(folder) or (folder / CONFIG_FILE).exists())):
             return folder
         words = [run.config.test_name, *self.labels]
@@ -151,9 +153,11 @@ class _Test(ExitStack):
         summary = metrics.summarise(evaluator, self._training_facts(notes))
         result = metrics.to_record(evaluator, summary, config.head.predictor)
         if config.test.evaluator == "host":
-            theirs = host_metrics(config, self.split, self._held, self.folder / "inference" / self.split.name)
+            theirs = host_metrics(config, self.split, self._held, self.folder / folders.HOST_RESULTS / self.split.name)
             result |= {"metrics": result["metrics"] | theirs, "evaluator": "host"}
         result["options"] |= config.test.adjustment_options
+        earlier = stored_result(self.folder).get("run", {})  # This very result, if it is tested again.
+        validation = earlier.get("validation") if validation is None else validation
         result["run"] = self._facts() | {"validation": validation, "diagnostics": self._diagnostics(notes)}
         source = {"root": str(dataset_of(config).root(config)), "split": parse_name(config.test_name)[1]}
         result |= {"labels": self.labels, "notes": notes, "source": source}
@@ -187,10 +191,12 @@ class _Test(ExitStack):
         fingerprints = self.catalog.checked(config, config.test_name).fingerprints
         conditions = {key: value for key, value in (trained | settings[1]).items() if key.startswith(_PROTOCOL)}
         conditions |= {"test data": fingerprints["annotations"], "training data": state.origin.get("data")}
-        conditions |= {"detector": state.origin.get("detector") or fingerprints.get("detections")}
+        detectors = filter(None, (state.origin.get("detector"), fingerprints.get("detections")))
+        conditions["detector"] = "+".join(detectors) or None
         conditions["INPUT.MIRROR_PROB"] = mirror_probability(config)
         return {
             "identity": self.identity,
+            "checkpoint": self._weights_path().removeprefix(f"{CONFIG_DIR_TOKEN}/"),
             "seed": saved["SEED"],
             "fold": config.datasets.fold if config.datasets.folds else None,
             "iteration": state.iteration,

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from sgg_plugins.engine import checkpoints, checks, identity
+from sgg_plugins.config.layers import find_config
+from sgg_plugins.engine import checkpoints, checks, folders, identity
 from sgg_plugins.engine.checkpoints import Checkpoint
 from sgg_plugins.engine.opening import Workspace
 from sgg_plugins.engine.results import test_together
 from sgg_plugins.engine.run import Run
 from sgg_plugins.engine.runtime import start_runtime
 from sgg_plugins.engine.training import train_together
+from sgg_plugins.errors import UserError
 from sgg_plugins.settings.config import Config
 
 
@@ -18,6 +20,12 @@ def ready_to_train(config: Config, with_test: bool) -> Config:
     if resumed:
         config = identity.as_begun(config, Checkpoint.read(resumed))
     from_scratch = not (resumed or config.model.weight)
+    for file in config.request.files if from_scratch and "MODEL.WEIGHT" not in config.request.own_keys else ():
+        if start := folders.started_from(find_config(file)):
+            raise UserError(
+                f"The run of {file} started from other weights. To do so again, add MODEL.WEIGHT {start}. "
+                "To start without them, add MODEL.WEIGHT ''."
+            )
     checks.require(checks.prerequisites(config, checks.split_names(config, with_test), from_scratch))
     return config
 

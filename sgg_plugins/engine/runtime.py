@@ -14,6 +14,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from sgg_plugins.errors import Stopped
 from sgg_plugins.machine import find_device
 from sgg_plugins.models.routes import fast_routes
 from sgg_plugins.settings.config import Config
@@ -115,15 +116,18 @@ def _deterministic() -> Iterator[None]:
 
 @contextmanager
 def stopping_gently() -> Iterator[None]:
-    """Within the block SIGTERM sets `stop_request` instead of ending the process."""
+    """Within the block SIGTERM sets `stop_request`. If the block ends without heeding it, Stopped is raised then."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     before = signal.signal(signal.SIGTERM, lambda *_: stop_request.set())
     try:
         yield
+        if stop_request.is_set():
+            raise Stopped
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL if before is None else before)
+        stop_request.clear()  # The process may go on to other runs.
 
 
 def derive_seed(*parts: int) -> int:

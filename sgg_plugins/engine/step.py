@@ -60,6 +60,10 @@ class Stepper:
         if runtime.world_size > 1:
             self.module = DistributedDataParallel(self.module, broadcast_buffers=False, find_unused_parameters=True)
         self._losses: dict[str, Any] = defaultdict(float)
+        # An overflow in the forward pass gets into the batch-norm statistics, so a skipped step must take them back.
+        buffers = head.named_buffers() if self.scaler.is_enabled() else ()
+        self._statistics = [buffer for name, buffer in buffers if name.endswith(("running_mean", "running_var"))]
+        self._sound_statistics = [buffer.clone() for buffer in self._statistics]
 
     def learn(self, detections: Detections | None, images: int, last_pass: bool) -> None:
         """Add the gradient of this process's `images` in one pass of the batch."""
@@ -86,6 +90,9 @@ class Stepper:
         self.scaler.update()
         self.optimizer.zero_grad()
         self._losses.clear()
+        if self._statistics:
+            sound, current = self._sound_statistics, self._statistics
+            torch._foreach_copy_(*((sound, current) if math.isfinite(gradient) else (current, sound)))
         if not math.isfinite(gradient):
             wrong = " and ".join(name for name, value in losses.items() if not math.isfinite(value))
             raise FloatingPointError(f"{wrong or 'the gradient of ' + ' + '.join(losses)} became NaN or infinite")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from sgg_plugins.errors import Stopped, UserError, some
 from sgg_plugins.evaluation.adjustment import Adjustment
 from sgg_plugins.evaluation.evaluator import Evaluator, Rules
 from sgg_plugins.evaluation.metrics import summarise
+from sgg_plugins.host.effects import without_effects
 from sgg_plugins.relation.head import RelationHead
 from sgg_plugins.structures import Mode, Prediction, Split
 
@@ -42,7 +44,7 @@ def predict(
     head: RelationHead, detections: Detections, runtime: Runtime, test_options: bool = True
 ) -> list[Prediction]:
     """A batch's scene graphs, all of whose numbers are finite."""
-    with torch.no_grad(), runtime.autocast():
+    with torch.no_grad(), runtime.autocast(), nullcontext() if test_options else without_effects(head):
         predictions = head.predict(detections, test_options)
     if not all(np.isfinite(p.boxes.sum() + p.scores.sum() + p.rel_scores.sum()) for p in predictions):
         raise not_finite(FloatingPointError("the model's output is NaN or infinite"), detections.samples)

@@ -1,5 +1,6 @@
 """One run's side of training: its optimiser, schedule, curves and checkpoints."""
 
+import filecmp
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +50,7 @@ class Trainer:
         self._started = time.perf_counter()
         self._concluded = run.state.finished and self.finished
         self._curves: Curves | None = None
-        if not self.finished:
+        if not self._concluded:
             self._begin()
 
     @property
@@ -130,10 +131,6 @@ class Trainer:
         self._save(checkpoints.FINAL)
         self.run.state.finished = self._concluded = True
 
-    def close(self) -> None:
-        if self._curves:
-            self._curves.close()
-
     def _begin(self) -> None:
         run, state = self.run, self.run.state
         run.weights_digest = None
@@ -154,18 +151,20 @@ class Trainer:
                 folders.set_aside(self.folder, "before", outgrown)
             write_text(self.folder / CONFIG_FILE, folders.config_text(state.config))
         state.finished = False
-        run.log.info(
-            f"Training from iteration {self.iteration} to {self.schedule.length}: {self.solver.optimizer}, "
-            f"{self.solver.ims_per_batch} images a batch, effective learning rate "
-            f"{solver.applied_rate(self.solver):g}, {self.schedule.kind}"
-        )
+        if not self.finished:
+            run.log.info(
+                f"Training from iteration {self.iteration} to {self.schedule.length}: {self.solver.optimizer}, "
+                f"{self.solver.ims_per_batch} images a batch, effective learning rate "
+                f"{solver.applied_rate(self.solver):g}, {self.schedule.kind}"
+            )
 
     @property
     def _earlier_name(self) -> str:
         return f"iteration-{self.iteration}"
 
     def _final_is_kept(self) -> bool:
-        return (self.folder / folders.EARLIER / self._earlier_name / checkpoints.FINAL).exists()
+        copies = self.folder.glob(f"{folders.EARLIER}/{self._earlier_name}*/{checkpoints.FINAL}")
+        return any(filecmp.cmp(copy, self.folder / checkpoints.FINAL, shallow=False) for copy in copies)
 
     def _skip(self, error: FloatingPointError, samples: Sequence[Sample]) -> None:
         """In float16 an overflow now and then is normal, and the loss scale adapts. Otherwise it ends the run."""

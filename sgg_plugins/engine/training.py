@@ -42,9 +42,6 @@ def train_together(runs: Sequence[Run], catalog: Catalog, runtime: Runtime) -> N
             if trainer.run.error is None:
                 trainer.save_for_resuming()
         raise
-    finally:
-        for trainer in trainers:
-            trainer.close()
 
 
 def _loop(

@@ -2,7 +2,7 @@
 
 format_1.zip holds, all written by that commit:
 - finished/NAME and interrupted/NAME, the latter killed by SIGKILL after step 4 of 6, and their data in shapes/;
-- runs.json: each run's arguments, and at step 4 its test scores and the sum of |x| over each of its optimiser's tensors;
+- runs.json: each run's arguments, and at step 4 its test scores and the sum of |x| of each optimiser tensor;
 - configs.json: what it resolved the packaged configs to.
 """
 
