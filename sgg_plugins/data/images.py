@@ -67,7 +67,7 @@ def _list_images(folder: Path) -> dict[str, str]:
         stem = without_suffix(file)
         if stem != file and not file.startswith("."):
             by_suffix.setdefault(file[len(stem) :], []).append(file)
-    listing = {}
+    listing: dict[str, str] = {}
     for suffix in sorted(
         by_suffix, key=lambda suffix: (SUFFIXES.index(suffix.lower()), suffix != ".jpg"), reverse=True
     ):

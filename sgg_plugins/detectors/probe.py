@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from sgg_plugins.data.samples import Sample
 from sgg_plugins.detectors.maps import Maps
 from sgg_plugins.models.boxes import box_geometry, sides
+from sgg_plugins.models.cpu_routes import linear
 from sgg_plugins.models.layers import full_precision
 from sgg_plugins.settings.probe import ProbeSettings
 
@@ -144,13 +145,13 @@ class Probe(nn.Module):
 def _regression(x: Tensor, labels: Tensor, classes: int, penalty: float) -> tuple[Tensor, Tensor]:
     """W [X, K] and b [K] that minimise the summed cross-entropy plus penalty / 2 × ‖W‖²."""
     step = 10  # W is found in units of this, which puts it on the scale of b.
-    weights = torch.zeros(x.shape[1], classes, requires_grad=True)
+    weights = torch.zeros(classes, x.shape[1], requires_grad=True)
     biases = torch.zeros(classes, requires_grad=True)
     optimizer = torch.optim.LBFGS([weights, biases], max_iter=40, history_size=8, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        errors = F.cross_entropy(x @ (step * weights) + biases, labels, reduction="sum")
+        errors = F.cross_entropy(linear(x, step * weights, biases), labels, reduction="sum")
         size = penalty * (step * weights).square().sum() + 0.01 * biases.square().sum()
         loss = (errors + size / 2) / max(len(labels), 1)
         loss.backward()
@@ -158,7 +159,7 @@ def _regression(x: Tensor, labels: Tensor, classes: int, penalty: float) -> tupl
 
     with torch.enable_grad():
         optimizer.step(objective)
-    return step * weights.detach(), biases.detach()
+    return step * weights.detach().T, biases.detach()
 
 
 def _components(rows: Tensor, count: int) -> Tensor:
