@@ -1,5 +1,5 @@
 # A Faster R-CNN small enough to train on the demo scenes on a CPU. Lay it over a demo config for SGDet;
-# docs/host.md shows how the host's own tool trains it.
+# sgg-plugins train-detector trains it.
 BACKEND: host
 INPUT:
   PIXEL_STD: [255.0, 255.0, 255.0]
@@ -14,4 +14,8 @@ MODEL:
     PRE_NMS_TOP_N_TEST: 300
     FPN_POST_NMS_TOP_N_TRAIN: 60
     FPN_POST_NMS_TOP_N_TEST: 60
-  ROI_HEADS: {BATCH_SIZE_PER_IMAGE: 64, DETECTIONS_PER_IMG: 12, SCORE_THRESH: 0.05}
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 64
+    DETECTIONS_PER_IMG: 12
+    SCORE_THRESH: 0.05
+    TRAINED: {HOST_RECIPE: demo/detector_training.yaml}

@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name that the terminal cannot show must not end a run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(import_module(f"sgg_plugins.commands.{arguments.command}").run(arguments) or 0)
+        return int(import_module(f"sgg_plugins.commands.{arguments.command.replace('-', '_')}").run(arguments) or 0)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     running.add_config(train)
     running.add_config(command("test", "Test MODEL.WEIGHT if it is given, else the run in OUTPUT_DIR."))
+    running.add_config(command("train-detector", "Train the detector that an SGDet run of a config needs."))
     scoring.add_evaluate(command("evaluate", "Score a predictions file from any model."))
     scoring.add_inspect(command("inspect", "Show on one page where and why a run is wrong."))
     running.add_compare(command("compare", "Run several models over modes and seeds, and report them side by side."))

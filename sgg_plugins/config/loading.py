@@ -24,6 +24,7 @@ from sgg_plugins.config.layers import (
 from sgg_plugins.config.plugins import Plugin, host_predictors_of, load_plugins
 from sgg_plugins.config.validation import validate
 from sgg_plugins.data.datasets import dataset_of, parse_name
+from sgg_plugins.detectors.location import default_detector_file
 from sgg_plugins.errors import UserError, did_you_mean
 from sgg_plugins.host import location, patches
 from sgg_plugins.host.importing import host_module
@@ -112,7 +113,7 @@ def _resolve(layers: list[Layer], format_1: Mapping[str, Any] | None = None) -> 
     values = flatten(cfg)
     overruled = {key for key, value in (format_1 or {}).items() if values[key] != value}
     merge(cfg, format_1 or {}, "The run's checkpoint")
-    config = _finish(cfg, predictor not in PREDICTORS)
+    config = _finish(cfg, predictor not in PREDICTORS, own_keys)
     return replace(config, request=Request(own_keys=frozenset(own_keys), overruled=frozenset(overruled)))
 
 
@@ -177,7 +178,7 @@ def _require_predictor(name: str, host: Path | None, plugins: dict[Path, Plugin]
     raise UserError(f"{HEAD}.PREDICTOR must be one of {', '.join(known)}, not {name}.{did_you_mean(name, known)}")
 
 
-def _finish(cfg: CfgNode, predictor_is_hosts: bool) -> Config:
+def _finish(cfg: CfgNode, predictor_is_hosts: bool, own_keys: set[str]) -> Config:
     """Check each value, spell each choice in its one way, and fill in the defaults that depend on other keys."""
     unchecked = Config.of(cfg)
     for key, setting in keys.all_settings(unchecked).items():
@@ -194,6 +195,8 @@ def _finish(cfg: CfgNode, predictor_is_hosts: bool) -> Config:
     config = Config.of(cfg, predictor_is_hosts)
     validate(config)
     cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR or _default_output_dir(config)).expanduser())
+    if "MODEL.PRETRAINED_DETECTOR_CKPT" not in own_keys:
+        cfg.MODEL.PRETRAINED_DETECTOR_CKPT = default_detector_file(config, Path(_default_output_dir(config)).parent)
     cfg.freeze()
     return Config.of(cfg, predictor_is_hosts)
 

@@ -7,6 +7,7 @@ from typing import Any
 from sgg_plugins.config.layers import CONFIG_DIR
 from sgg_plugins.data.datasets import DATASETS, DataSet, Demo
 from sgg_plugins.detectors.interface import DETECTORS
+from sgg_plugins.detectors.trained import TrainedDetector
 from sgg_plugins.host.detector import HostDetector
 from sgg_plugins.host.visual_genome import VisualGenome
 from sgg_plugins.models.frequency import Frequency, NoSettings
@@ -35,6 +36,7 @@ _add_predictor("KWGNNPredictor", KWGNN, KWGNNSettings())
 _add_predictor("FrequencyPredictor", Frequency, NoSettings(), uses_word_vectors=False)
 
 DETECTORS["faster_rcnn"] = HostDetector
+DETECTORS["trained"] = TrainedDetector
 
 _AS_IN_THE_HOST: dict[str, Any] = {"mirrored": True, "count_overlapping_only": True}
 _AS_IN_PYSGG: dict[str, Any] = {"protocol": "oi", "mirrored": True, "stored_pixels": True}
