@@ -24,30 +24,34 @@ _STOCK_OUTPUT_DIR = Path("output/relation_baseline")
 
 def resolve_for_detector(files: Sequence[str], options: Sequence[str]) -> Config:
     """The config in SGDet. Its MODEL.PRETRAINED_DETECTOR_CKPT is the file to write."""
-    typed = command_line_layer(options)
     config = resolve(files, [*options, *_SGDET])
     if config.detector_kind == "backbone":
         raise UserError("With DATASETS.DETECTIONS an SGDet run needs no detector. Leave that key out.")
-    if config.detector_kind == "trained":
-        return config
-    if config.detector_kind != "faster_rcnn":
+    if config.detector_kind not in ("trained", "faster_rcnn"):
         raise UserError(f"MODEL.DETECTOR {config.detector_kind} is a plugin's, whose training is up to the plugin.")
-
-    layers = [layer for name in files for layer in read_layers(find_config(name))]
     cfg = config.node.clone()
     cfg.defrost()
+    # A relation run fits its own probe, and may leave objects out or jitter them, which would spoil a detector.
+    cfg.MODEL.PROBE.ENABLED = False
+    cfg.MODEL.ROI_RELATION_HEAD.TRAIN_ON_TRUE_BOXES = False
+    if config.host_backbone:
+        layers = [layer for name in files for layer in read_layers(find_config(name))]
+        _for_the_hosts_tool(cfg, config, layers, command_line_layer(options))
+    cfg.freeze()
+    return replace(Config.of(cfg), request=config.request)
+
+
+def _for_the_hosts_tool(cfg: CfgNode, config: Config, layers: list[Layer], typed: Layer) -> None:
     if any("MODEL.META_ARCHITECTURE" in layer.values and not _trains_relations(layer) for layer in layers):
         _as_the_host_reads_it(cfg, [*layers, typed])
     else:
         _with_a_detectors_recipe(cfg, config, layers, typed)
     if not cfg.MODEL.RELATION_ON and DETECTOR_KEY not in config.request.own_keys and not config.datasets.folds:
         named = any("OUTPUT_DIR" in layer.values for layer in (*layers, typed))
-        if named and config.folder != _STOCK_OUTPUT_DIR and cfg.OUTPUT_DIR:
+        if named and config.folder != _STOCK_OUTPUT_DIR:
             assign(cfg, DETECTOR_KEY, str(config.folder / "model_final.pth"))
     if cfg.SOLVER.SCHEDULE.TYPE != MULTI_STEP or cfg.SOLVER.OPTIMIZER != "SGD" or cfg.SOLVER.EPOCHS:
         raise UserError(f"The host trains a detector with SGD and {MULTI_STEP}, for SOLVER.MAX_ITER steps.")
-    cfg.freeze()
-    return replace(Config.of(cfg), request=config.request)
 
 
 def _trains_relations(layer: Layer) -> bool:

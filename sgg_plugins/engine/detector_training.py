@@ -70,7 +70,7 @@ def train_detector(config: Config) -> tuple[Split, float | None] | None:
             log.info(f"{path} is already trained.")
         weights = files.finished()
         assert weights is not None
-        return held_out and (held_out, mean_ap(config, weights, held_out, runtime))
+        return (held_out, mean_ap(config, weights, held_out, runtime)) if held_out else None
 
 
 def recipe_of(config: Config) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import os
 import pickle
 import runpy
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -131,7 +132,6 @@ def train_on_host(
         return [dataset_class()(cfg, with_boxes, transforms)] if is_train else []
 
     install()
-    host_module("utils.env")
     train = runpy.run_path(str(require_host() / "tools" / "detector_pretrain_net.py"))["train"]
     train.__globals__["DetectronCheckpointer"] = Checkpointer
     train.__globals__["run_val"] = lambda cfg, model, *_: validate(model.state_dict())
@@ -143,4 +143,6 @@ def train_on_host(
             stack.enter_context(rebound(host_module("data.build"), "build_dataset", build_dataset))
         quiet = SimpleNamespace(getLogger=lambda _: logging.Logger("", logging.ERROR))  # It warns of every batch size.
         stack.enter_context(rebound(host_module("data.build"), "logging", quiet))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "Detected call of `lr_scheduler")  # The tool steps its schedule first.
         return dict(train(cfg, 0, False, log).state_dict())

@@ -68,6 +68,14 @@ def test_a_run_finds_it_and_then_needs_only_a_photo(shapes, detector, capsys, ba
     assert support.cli("predict", "run", next((shapes / "images").iterdir()), "--output", "pictures") == 0
 
 
+def test_the_relation_runs_probe_and_augmentation_leave_it_alone(shapes, trained_once):
+    of_custom = {"MODEL.PROBE.ENABLED": True, "MODEL.PROBE.RELABEL": 3.5, f"{HEAD}.TRAIN_ON_TRUE_BOXES": True}
+    given = arguments(shapes, *pairs(of_custom), "INPUT.OBJECT_DROPOUT", 1, "INPUT.BOX_JITTER", 0.2)
+    assert support.cli("train-detector", *given) == 0
+    support.assert_same_weights(FILE.parent, trained_once.parent)
+    assert support.cli("train", *given, *MODES["sgdet"]) == 0
+
+
 def test_it_learns_the_shapes_that_it_is_shown(shapes, capsys):
     options = f"{OWN}.EPOCHS", 40, f"{OWN}.WIDTH", 24, f"{OWN}.BASE_LR", 0.01, f"{OWN}.PROPOSALS", 40
     assert support.cli("train-detector", *arguments(shapes, *options, "DATASETS.VAL", "demo_train")) == 0
