@@ -38,6 +38,9 @@ def files_behind(paths: Iterable[Path], host: Path | None = None) -> dict[str, P
         if path not in found:
             found[path] = root
             waiting += _imported_files(path, root, known)
+            if path.relative_to(root).parts[0] not in known:  # Python runs a user's packages before their modules.
+                packages = (root / folder / "__init__.py" for folder in path.relative_to(root).parents[:-1])
+                waiting += [(file, root) for file in packages if file.is_file()]
     named: dict[str, Path] = {}
     for path, root in found.items():
         name = path.relative_to(root).as_posix()

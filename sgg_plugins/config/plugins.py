@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module, invalidate_caches
@@ -10,6 +10,10 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+from yacs.config import CfgNode
+
+from sgg_plugins.config import shipped  # noqa: F401  (It fills the registries, before a plugin can.)
+from sgg_plugins.config.layers import Layer
 from sgg_plugins.data.datasets import DATASETS
 from sgg_plugins.detectors.interface import DETECTORS
 from sgg_plugins.errors import UserError
@@ -17,36 +21,60 @@ from sgg_plugins.host import patches
 from sgg_plugins.host.location import PACKAGE
 from sgg_plugins.models.registry import PREDICTORS
 from sgg_plugins.relation.criterion import LOSSES
+from sgg_plugins.settings.values import merge
 from sgg_plugins.sources import code_digests, files_behind, import_root, imported_names
 
 HOST_PREDICTORS = "ROI_RELATION_PREDICTOR"
+_WITH_SOURCE = ("predictor", "loss", "dataset")  # the registries whose entries know their file
+
+Slot = tuple[str, str]  # a registry, and a name in it. Ours are in lower case, the host's in upper case.
 
 
 @dataclass
 class Plugin:
     files: dict[str, Path]  # itself and the user's own modules that it imports
     digests: dict[str, str]
-    entries: dict[tuple[str, str], Any] = field(default_factory=dict)  # what it registered, by registry and name
+    entries: dict[Slot, Any] = field(default_factory=dict)  # what it registered
 
 
 _imported: dict[Path, Plugin] = {}
+_displaced: dict[Slot, Any] = {}  # what was there before a plugin took the name, such as our own HLNetPredictor
 
 
 def load_plugins(names: Sequence[str]) -> dict[Path, Plugin]:
     """Afterwards the registries hold what these files register, even if other files have used the same names."""
+    _register(_displaced)
     plugins = {}
     for name in names:
-        path = Path(name).expanduser().resolve()
+        path = plugin_file(name)
         if not path.is_file():
-            raise UserError(f"PLUGINS names {name}, which is not a file.")
+            raise UserError(f"PLUGINS names {name}, which is neither a file nor a package.")
         files = {key: file for key, file in files_behind([path]).items() if not key.startswith("sgg_plugins/")}
         plugin = Plugin(files, code_digests(files))
         if path not in _imported or _imported[path].digests != plugin.digests:
             _import(path, plugin)
         plugins[path] = _imported[path]
-        for (registry, entry_name), entry in plugins[path].entries.items():
-            _registries()[registry][entry_name] = entry
+        _register(plugins[path].entries)
     return plugins
+
+
+def plugin_file(name: str) -> Path:
+    path = Path(name).expanduser().resolve()
+    return path / "__init__.py" if path.is_dir() else path
+
+
+def plugins_named_in(layers: Sequence[Layer]) -> tuple[str, ...]:
+    """The value of PLUGINS, of which nothing is imported."""
+    cfg = CfgNode({"PLUGINS": ()})
+    for layer in layers:
+        merge(cfg, {key: value for key, value in layer.values.items() if key == "PLUGINS"}, layer.source)
+    return tuple(cfg.PLUGINS)
+
+
+def key_prefixes(names: Sequence[str]) -> set[str]:
+    """Where in the config the keys of these plugins are."""
+    entries = [item for plugin in load_plugins(names).values() for item in plugin.entries.items()]
+    return {entry.prefix for slot, entry in entries if slot[0] in ("predictor", "loss") and slot not in _displaced}
 
 
 def host_predictors_of(plugins: dict[Path, Plugin]) -> list[str]:
@@ -64,53 +92,69 @@ def _registries() -> dict[str, dict[str, Any]]:
     return ours | {name: value for name, value in vars(hosts or object).items() if type(value).__name__ == "Registry"}
 
 
+def _registered() -> dict[Slot, Any]:
+    return {(kind, name): entry for kind, registry in _registries().items() for name, entry in registry.items()}
+
+
+def _register(entries: Mapping[Slot, Any]) -> None:
+    registries = _registries()
+    for (kind, name), entry in entries.items():
+        registries[kind][name] = entry
+
+
+def _withdraw(slots: Iterable[Slot]) -> None:
+    registries = _registries()
+    for kind, name in slots:
+        registries[kind].pop(name, None)
+
+
 def _import(path: Path, plugin: Plugin) -> None:
     if any(name.startswith(PACKAGE) for file in plugin.files.values() for name in imported_names(file)):
         patches.install()
-    renewed = _forget_outdated_modules(plugin)
-    registries = _registries()
-    # The host refuses a name twice, so the names of other plugins step aside for the moment.
-    earlier = {key: entry for other in _imported.values() for key, entry in other.entries.items()}
-    aside = {
-        key: registries[key[0]].pop(key[1]) for key in earlier if key[0].isupper() and key[1] in registries[key[0]]
-    }
-    before = {name: dict(registry) for name, registry in registries.items()}
+    outdated = _forget_outdated_modules(plugin)
+    at_first = _registered()
+    of_plugins = {slot for other in _imported.values() for slot in other.entries} - _displaced.keys()
+    _withdraw(slot for slot in of_plugins if slot[0].isupper())  # The host refuses a name twice.
     try:
         with _importing_from(import_root(path)):
             _import_file(path)
-    except BaseException as error:
-        for name, registry in registries.items():
-            registry.clear()
-            registry.update(before[name])
-        if isinstance(error, ModuleNotFoundError):
-            raise UserError(
-                f"The plugin {path} imports {error.name}, which is neither installed nor beside it."
-            ) from None
-        raise
+        new = {slot: entry for slot, entry in _registered().items() if at_first.get(slot) is not entry}
+    except ModuleNotFoundError as error:
+        raise UserError(f"The plugin {path} imports {error.name}, which is neither installed nor beside it.") from None
     finally:
-        for name, registry in registries.items():
-            plugin.entries |= {(name, key): new for key, new in registry.items() if before[name].get(key) is not new}
-        for (name, key), entry in aside.items():
-            if not (path in _imported and (name, key) in _imported[path].entries and renewed):
-                registries[name].setdefault(key, entry)
+        _withdraw(_registered().keys() - at_first.keys())
+        _register(at_first)
+
+    plugin.entries = _registered_earlier(plugin, at_first, outdated) | new
+    for slot in new.keys() & (at_first.keys() - of_plugins):
+        _displaced.setdefault(slot, at_first[slot])
+    if path in _imported:  # What the edit has removed is gone.
+        _withdraw(_imported[path].entries.keys() - plugin.entries.keys() - _displaced.keys())
     _imported[path] = plugin
 
 
-def _forget_outdated_modules(plugin: Plugin) -> bool:
+def _registered_earlier(plugin: Plugin, entries: Mapping[Slot, Any], outdated: set[Path]) -> dict[Slot, Any]:
+    """A module that another plugin or the user's program has imported already does not register again."""
+    files = set(plugin.files.values()) - outdated
+    return {
+        slot: entry
+        for slot, entry in entries.items()
+        if slot[0] in _WITH_SOURCE and entry.source and entry.source.resolve() in files
+    }
+
+
+def _forget_outdated_modules(plugin: Plugin) -> set[Path]:
     """Modules of these names that came from another plugin's folder, or from older code, have to be imported again."""
-    clashing = [
-        other
-        for other in _imported.values()
-        if any(
-            name in plugin.files and (file, other.digests[name]) != (plugin.files[name], plugin.digests[name])
-            for name, file in other.files.items()
-        )
-    ]
-    outdated = {str(file) for other in clashing for file in other.files.values()}
+    outdated = {file for other in _imported.values() if _clash(plugin, other) for file in other.files.values()}
     for name, module in list(sys.modules.items()):
-        if vars(module).get("__file__") in outdated if hasattr(module, "__dict__") else False:
+        if Path(getattr(module, "__dict__", {}).get("__file__") or "") in outdated:
             del sys.modules[name]
-    return bool(clashing)
+    return outdated
+
+
+def _clash(one: Plugin, other: Plugin) -> bool:
+    shared = one.files.keys() & other.files.keys()
+    return any(one.files[name] != other.files[name] or one.digests[name] != other.digests[name] for name in shared)
 
 
 @contextmanager

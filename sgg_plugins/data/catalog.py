@@ -104,7 +104,8 @@ class Catalog:
 
 def _key(config: Config, name: str) -> tuple:
     """Visual Genome's training split leaves out relations without overlap where the sampler would."""
-    return name, dataset_of(config).root(config), config.mode == "sgdet" and config.head.require_box_overlap
+    dataset = dataset_of(config)  # Two plugins may read one name differently.
+    return name, dataset, dataset.root(config), config.mode == "sgdet" and config.head.require_box_overlap
 
 
 def _detections_fingerprint(scenes: list[Scene]) -> str:

@@ -29,6 +29,7 @@ class DataSet:
     count_overlapping_only: bool = False  # the host's rule for the frequency table
     stored_pixels: bool = False  # whether its boxes refer to the pixels as stored, before any EXIF rotation
     sizes_are_exact: bool = True  # whether an image of another size than its record's is an error
+    source: Path | None = None  # the file of the plugin that reads it
 
     def root(self, config: Config) -> Path:
         return Path(config.datasets.root or self.folder).expanduser().absolute()
@@ -89,7 +90,7 @@ class _ReadByPlugin(DataSet):
     def read(self, config: Config, split: str, name: str) -> Split:
         objects, predicates, records = self.reader(self.root(config), split)
         vocabulary = Vocabulary((BACKGROUND, *objects), (BACKGROUND, *predicates))
-        source = f"{name}, as {Path(inspect.getfile(self.reader)).name} reads it"
+        source = f"{name}, as {self.source and self.source.name} reads it"
         scenes, clipped = parse_records(records, source, vocabulary, ImageFolder(self.root(config)).find, ())
         scenes = [replace(scene, verbatim=self.stored_pixels) for scene in scenes]
         return Split(name, vocabulary, scenes, clipped)
@@ -106,7 +107,8 @@ def register_dataset(kind: str, folder: str | None = None, **rules: Any) -> Call
     """
 
     def register(reader: Reader) -> Reader:
-        DATASETS[kind] = _ReadByPlugin(folder or f"datasets/{kind}", reader=reader, **rules)
+        source = Path(inspect.getfile(reader))
+        DATASETS[kind] = _ReadByPlugin(folder or f"datasets/{kind}", source=source, reader=reader, **rules)
         return reader
 
     return register

@@ -9,15 +9,17 @@ from sgg_plugins.engine import batches, identity
 from sgg_plugins.experiments.standing import Standing
 from sgg_plugins.files import read_json, write_json
 
-ORDERS_FILE, FAILURES_FILE, CONSOLE_FILE = "orders.json", "failures.json", "console.txt"
+ORDERS_FILE = "orders.json"
+FAILURES_FILE = "failures.json"
+CONSOLE_FILE = "console.txt"
 
 
 @dataclass(frozen=True)
 class Order:
     """What is to be done in one run folder. Options are KEY VALUE words."""
 
-    label: str
-    folder: str
+    key: str  # of its entry
+    title: str
     files: list[str]
     training: list[str] | None  # None if the run is trained already
     tests: list[list[str]]
@@ -28,7 +30,7 @@ class Order:
         entry = standing.entry
         training = entry.options() if standing.must_train else None
         tests = [entry.options(test) for test in standing.missing]
-        return cls(entry.label, str(entry.folder), entry.files, training, tests, any(test.grid for test in entry.tests))
+        return cls(entry.key, f"{entry.label} in {entry.folder}", entry.files, training, tests, entry.with_validation)
 
     def commands(self) -> list[str]:
         """The single commands that would do the same."""
@@ -47,7 +49,7 @@ class Job:
 
     @classmethod
     def of(cls, orders: list[Order], output: Path) -> "Job":
-        return cls(orders, output / "jobs" / identity.digest([order.folder for order in orders])[:8])
+        return cls(orders, output / "jobs" / identity.digest([order.key for order in orders])[:8])
 
     @classmethod
     def read(cls, folder: Path) -> "Job":
@@ -55,19 +57,24 @@ class Job:
 
     def write(self) -> None:
         write_json(self.folder / ORDERS_FILE, [asdict(order) for order in self.orders])
-        write_json(self.folder / FAILURES_FILE, {})
+        (self.folder / FAILURES_FILE).unlink(missing_ok=True)
 
-    def outcomes(self) -> dict[str, str | None]:
-        """For each run folder that the job is done with, why it failed, or None."""
-        return dict(read_json(self.folder / FAILURES_FILE))
+    @property
+    def is_done(self) -> bool:
+        """Whether its process came to its end, as opposed to dying or being stopped."""
+        return (self.folder / FAILURES_FILE).exists()
 
-    def record(self, folder: str, failure: str | None) -> None:
-        write_json(self.folder / FAILURES_FILE, self.outcomes() | {folder: failure})
+    def conclude(self, failures: dict[str, str]) -> None:
+        write_json(self.folder / FAILURES_FILE, failures)
 
-    def last_words(self) -> str:
+    def failures(self, how_it_ended: str) -> dict[str, str]:
+        """Why runs failed, by their key. If the job is not done, all of them did."""
+        if self.is_done:
+            return dict(read_json(self.folder / FAILURES_FILE))
         console = self.folder / CONSOLE_FILE
         lines = console.read_text(encoding="utf-8", errors="replace").strip().splitlines() if console.exists() else []
-        return lines[-1] if lines else "it printed nothing"
+        last_words = f"Its last line in {console} is: {lines[-1]}" if lines else f"See {self.folder}."
+        return {order.key: f"{how_it_ended}. {last_words}" for order in self.orders}
 
 
 def into_jobs(standings: Sequence[Standing], output: Path, at_least: int, alone: bool) -> list[Job]:

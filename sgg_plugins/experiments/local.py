@@ -1,6 +1,7 @@
 """Runs jobs on this machine, each in a process of its own."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -12,11 +13,15 @@ import torch
 from sgg_plugins.engine.runtime import stop_request, stopping_gently
 from sgg_plugins.errors import Stopped, UserError
 from sgg_plugins.experiments.jobs import CONSOLE_FILE, Job
+from sgg_plugins.experiments.worker import STOPPED
 from sgg_plugins.machine import usable_cores
 
 
-def slots(jobs: int | None, gpus: Sequence[int] | None) -> list[dict[str, str]]:
-    """The environment of each process that may run at a time. Without `gpus`, several jobs spread over all GPUs."""
+def slots(jobs: int | None, gpus: Sequence[int] | None, devices: set[str]) -> list[dict[str, str]]:
+    """The environment of each process that may run at a time. `devices` are the runs' values of MODEL.DEVICE.
+
+    Without `gpus`, several jobs spread over all GPUs, unless a config names its own.
+    """
     count = len(gpus or [0]) if jobs is None else jobs
     if count < 1:
         raise UserError("--jobs must be at least 1.")
@@ -24,12 +29,21 @@ def slots(jobs: int | None, gpus: Sequence[int] | None) -> list[dict[str, str]]:
     names = visible.split(",") if visible else [str(number) for number in range(torch.cuda.device_count())]
     if unknown := [str(gpu) for gpu in gpus or () if not 0 <= gpu < len(names)]:
         raise UserError(f"--gpus names {', '.join(unknown)}, but there are {len(names)} GPUs, counted from 0.")
-    chosen = [names[gpu] for gpu in gpus] if gpus else names if count > 1 else []
-    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(usable_cores() // count, 1)))}
-    return [
-        (threads if count > 1 else {}) | ({"CUDA_VISIBLE_DEVICES": chosen[slot % len(chosen)]} if chosen else {})
-        for slot in range(count)
-    ]
+    own_devices = sorted(devices - {"cuda"})
+    if gpus and own_devices:
+        raise UserError(f"--gpus chooses each job's device, so leave out MODEL.DEVICE {own_devices[0]}.")
+    if gpus:
+        names = [names[gpu] for gpu in gpus]
+    elif count == 1 or own_devices:
+        names = []
+
+    environments: list[dict[str, str]] = [{} for _ in range(count)]
+    for slot, environment in enumerate(environments):
+        if names:
+            environment["CUDA_VISIBLE_DEVICES"] = names[slot % len(names)]
+        if count > 1 and "OMP_NUM_THREADS" not in os.environ:
+            environment["OMP_NUM_THREADS"] = str(max(usable_cores() // count, 1))
+    return environments
 
 
 def start(job: Job, environment: Mapping[str, str]) -> subprocess.Popen:
@@ -42,7 +56,7 @@ def start(job: Job, environment: Mapping[str, str]) -> subprocess.Popen:
 
 
 def run_jobs(jobs: Sequence[Job], environments: Sequence[Mapping[str, str]], output: Path) -> dict[str, str]:
-    """Returns why runs failed, by their folder. If a process dies, each of its runs gets another try alone."""
+    """Returns why runs failed, by their key. If a process dies, each of its runs gets another try alone."""
     waiting = list(jobs)
     failures: dict[str, str] = {}
     running: dict[int, tuple[Job, subprocess.Popen]] = {}
@@ -53,7 +67,7 @@ def run_jobs(jobs: Sequence[Job], environments: Sequence[Mapping[str, str]], out
                     job = waiting.pop(0)
                     job.write()
                     for order in job.orders:
-                        print(f"Running {order.label} in {order.folder}", flush=True)
+                        print(f"Running {order.title}", flush=True)
                     running[slot] = job, start(job, environments[slot])
                 time.sleep(0.05)
                 if stop_request.is_set():
@@ -61,22 +75,18 @@ def run_jobs(jobs: Sequence[Job], environments: Sequence[Mapping[str, str]], out
                 for slot in [slot for slot, (_, process) in running.items() if process.poll() is not None]:
                     job, process = running.pop(slot)
                     _release(process)
-                    if not job.outcomes() and len(job.orders) > 1:
+                    was_stopped = process.returncode in (STOPPED, -signal.SIGTERM)
+                    if len(job.orders) > 1 and not (job.is_done or was_stopped):
+                        print(f"A job has died, so each of its runs goes on alone. See {job.folder / CONSOLE_FILE}.")
                         waiting += [Job.of([order], output) for order in job.orders]
                     else:
-                        failures |= failures_of(job, f"its process ended with status {process.returncode}")
+                        failures |= job.failures(f"its process ended with status {process.returncode}")
     finally:
         for _, process in running.values():
             process.terminate()
         for _, process in running.values():
             _release(process)
     return failures
-
-
-def failures_of(job: Job, how_it_ended: str) -> dict[str, str]:
-    died = f"{how_it_ended} (see {job.folder / CONSOLE_FILE}): {job.last_words()}"
-    outcomes = {order.folder: died for order in job.orders} | job.outcomes()
-    return {folder: failure for folder, failure in outcomes.items() if failure}
 
 
 def _release(process: subprocess.Popen) -> None:

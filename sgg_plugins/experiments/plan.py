@@ -1,77 +1,99 @@
-"""From the arguments of `compare` to its runs, each with the tests that give its rows."""
+"""From the arguments of `compare` to its entries. Every config is resolved here, so that mistakes show at once."""
 
 import re
 from argparse import Namespace
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
 from sgg_plugins.config import keys
-from sgg_plugins.config.layers import CONFIG_FILE, command_line_layer
+from sgg_plugins.config.layers import CONFIG_FILE, Layer, command_line_layer, find_config, read_layers
 from sgg_plugins.config.loading import resolve
-from sgg_plugins.engine import folders
+from sgg_plugins.config.plugins import key_prefixes, plugins_named_in
 from sgg_plugins.engine.results import stored_result
-from sgg_plugins.errors import UserError
-from sgg_plugins.evaluation.metrics import METRICS_FILE
+from sgg_plugins.errors import UserError, some
+from sgg_plugins.experiments import finished
+from sgg_plugins.experiments.entries import KNEE, STRENGTH, Entry, Test, Values, words
+from sgg_plugins.settings.config import Config
 from sgg_plugins.settings.declaring import Role
 from sgg_plugins.settings.head import HEAD
+from sgg_plugins.settings.values import SECOND_NAMES
 
-_MODE_KEYS = {"predcls": ("True", "True"), "sgcls": ("True", "False"), "sgdet": ("False", "False")}
+Grid = dict[str, list[str]]  # the values of each swept key
 
-Values = dict[str, str]  # by config key
-
-
-@dataclass
-class Test:
-    """One row's share of a run."""
-
-    values: Values  # what it sets besides the run's own options
-    grid: Values  # its place in a sweep
+_BOXES, _LABELS = f"{HEAD}.USE_GT_BOX", f"{HEAD}.USE_GT_OBJECT_LABEL"
+_MODES = {
+    "predcls": {_BOXES: "True", _LABELS: "True"},
+    "sgcls": {_BOXES: "True", _LABELS: "False"},
+    "sgdet": {_BOXES: "False", _LABELS: "False"},
+}
 
 
 @dataclass
-class Entry:
-    """One run folder."""
+class _Model:
+    """An entry that is to be trained, before it is multiplied by modes, seeds, folds and a sweep."""
 
     label: str
-    folder: Path
     files: list[str]
     values: Values
-    trains: bool  # If not, it was given as a finished run.
-    tests: list[Test] = field(default_factory=list)
-
-    def options(self, test: Test | None = None) -> list[str]:
-        values = self.values | (test.values if test else {}) | {"OUTPUT_DIR": str(self.folder)}
-        if test and self.trains:
-            values["MODEL.WEIGHT"] = ""  # It named where training starts.
-        return words(values)
-
-
-def words(values: Values) -> list[str]:
-    return [word for item in values.items() for word in item]
+    grid: Grid
 
 
 def plan(arguments: Namespace) -> list[Entry]:
-    """Every config is resolved here, so that a mistake in the last one shows before the first has trained."""
+    values = command_line_layer(arguments.opts).values
+    values.pop("OUTPUT_DIR", None)  # --output decides.
+    grid = _grid(arguments.grid)
+    _check_flags(arguments, values, grid)
     named = [_labelled(text) for text in arguments.entries]
-    values, grid = command_line_layer(arguments.opts).values, _grid(arguments.grid)
-    if both := values.keys() & grid.keys():
-        raise UserError(f"{', '.join(both)} is under both --grid and --set. Remove one.")
-    entries = []
+    texts = [text for _, text in named]
+    models = {
+        (label, text): _model(label or _name(text, texts), text, values, grid, arguments.config_file)
+        for label, text in named
+        if not Path(text).is_dir()
+    }
+    _leave_out_keys_of_other_plugins(list(models.values()))
+
+    entries: list[Entry] = []
     for label, text in named:
-        if Path(text).is_dir():
-            entries += [_finished(label, folder, values, grid, arguments) for folder in _run_folders(Path(text))]
+        if (label, text) in models:
+            entries += _to_train(models[label, text], arguments)
         else:
-            entries += _to_train(label or _name(text, [other for _, other in named]), text, values, grid, arguments)
-    folder, count = Counter(entry.folder.resolve() for entry in entries).most_common(1)[0]
-    if count > 1:
-        raise UserError(f"Two entries share the folder {folder}. Leave one out, or name them apart with LABEL=ENTRY.")
+            folders = finished.run_folders(Path(text))
+            entries += [_finished(label, folder, values, grid, arguments, bool(models)) for folder in folders]
+    _check_entries(entries, grid)
     return entries
 
 
 def short_name(entry: str) -> str:
     return " + ".join(Path(part).stem.removesuffix("Predictor") for part in entry.split("+"))
+
+
+def _check_flags(arguments: Namespace, values: Values, grid: Grid) -> None:
+    if arguments.folds is not None and arguments.folds < 2:
+        raise UserError("--folds must be at least 2.")
+    flags = {
+        "--set": list(values),
+        "--seeds": ["SEED"] if arguments.seeds else [],
+        "--modes": [_BOXES, _LABELS] if arguments.modes else [],
+        "--folds": ["DATASETS.FOLDS", "DATASETS.FOLD"] if arguments.folds else [],
+        "--logit-adjustment": [STRENGTH] if arguments.logit_adjustment else [],
+    }
+    for flag, own_keys in flags.items():
+        if both := [key for key in own_keys if key in grid]:
+            raise UserError(f"{some(both)} is set by both --grid and {flag}. Remove one.")
+
+
+def _check_entries(entries: list[Entry], grid: Grid) -> None:
+    folder, count = Counter(entry.key for entry in entries).most_common(1)[0]
+    if count > 1:
+        raise UserError(f"Two entries share the folder {folder}. Leave one out, or name them apart with LABEL=ENTRY.")
+    swept = {key for entry in entries for test in entry.tests for key in test.grid}
+    if idle := [key for key in grid if key not in swept]:
+        raise UserError(f"None of the runs reads {some(idle)}, so --grid would change nothing.")
+    if len(entries) > 1 and any(not entry.trains and "MODEL.WEIGHT" in entry.values for entry in entries):
+        raise UserError("--set MODEL.WEIGHT would give every finished run the same weights. Name one run only.")
 
 
 def _labelled(entry: str) -> tuple[str | None, str]:
@@ -85,7 +107,7 @@ def _name(entry: str, entries: list[str]) -> str:
     return entry if any(other != entry and short_name(other) == name for other in entries) else name
 
 
-def _grid(texts: list[str]) -> dict[str, list[str]]:
+def _grid(texts: list[str]) -> Grid:
     grid = {}
     for text in texts:
         key, _, listed = text.partition("=")
@@ -96,87 +118,114 @@ def _grid(texts: list[str]) -> dict[str, list[str]]:
     return grid
 
 
-def _points(grid: dict[str, list[str]]) -> list[Values]:
+def _points(grid: Grid) -> list[Values]:
     return [dict(zip(grid, choice)) for choice in product(*grid.values())]
 
 
-def _tests(trained: Values, grid: dict[str, list[str]], arguments: Namespace) -> list[Test]:
-    strengths = dict.fromkeys(f"{strength:g}" for strength in arguments.logit_adjustment if strength)
-    adjustments = [{}, *({"TEST.LOGIT_ADJUSTMENT": strength} for strength in strengths)]
+def _tests(trained: Values, grid: Grid, strengths: list[float]) -> list[Test]:
+    """`trained` is the run's own place in the sweep, and `grid` what is left to sweep by testing again."""
+    adjustments = [{}, *({STRENGTH: f"{strength:g}"} for strength in dict.fromkeys(strengths) if strength)]
     return [Test(point | adjustment, trained | point) for point in _points(grid) for adjustment in adjustments]
 
 
-def _to_train(label: str, text: str, values: Values, grid: dict[str, list[str]], arguments: Namespace) -> list[Entry]:
+def _model(label: str, text: str, values: Values, grid: Grid, common_files: list[str]) -> _Model:
     parts = [text] if Path(text).is_file() else text.split("+")
     files = [part for part in parts if part.lower().endswith((".yaml", ".yml"))]
     chosen = [part for part in parts if part not in files]
+    if any(name.endswith(".py") for name in chosen):
+        raise UserError(f"Give the name of the predictor in {text} as the entry, and the file with --set PLUGINS.")
     if any(slash in name for name in chosen for slash in "/\\") or len(chosen) > 1:
         raise UserError(f"{text} is not a folder, a YAML file or a predictor's name.")
-    files = [*arguments.config_file, *files] or ["hlnet.yaml"]
-    values = values | {f"{HEAD}.PREDICTOR": name for name in chosen}
+    predictor = {f"{HEAD}.PREDICTOR": name for name in chosen}
+    return _Model(label, [*common_files, *files] or ["hlnet.yaml"], values | predictor, dict(grid))
 
-    # A sweep over a key that changes only the test needs no further run.
-    settings = keys.all_settings(resolve(files, words(values | _points(grid)[0])))
-    of_tests = {key: choices for key, choices in grid.items() if key in settings and settings[key].role is Role.TEST}
-    of_training = {key: choices for key, choices in grid.items() if key not in of_tests}
-    entries = []
-    for point, mode, seed, fold in product(
-        _points(of_training),
-        dict.fromkeys(arguments.modes or [None]),
-        dict.fromkeys(arguments.seeds or [None]),
-        range(max(arguments.folds, 1)) if arguments.folds is not None else [None],
-    ):
-        own = values | point
-        own |= {"SEED": str(seed)} if seed is not None else {}
-        own |= dict(zip((f"{HEAD}.USE_GT_BOX", f"{HEAD}.USE_GT_OBJECT_LABEL"), _MODE_KEYS[mode])) if mode else {}
-        own |= {"DATASETS.FOLDS": str(arguments.folds), "DATASETS.FOLD": str(fold)} if fold is not None else {}
-        config = resolve(files, words(own))
-        if grid and config.val_name is None:
-            raise UserError("--grid ranks by the validation score, so it needs SOLVER.TO_VAL True, and no --folds.")
-        name = [f"{config.mode}-seed{config.seed}", *([f"fold{fold}"] if fold is not None else [])]
-        name += [f"{key.removeprefix(f'{HEAD}.')}_{value}" for key, value in point.items()]
-        folder = arguments.output / "runs" / _file_name(label) / "-".join(_file_name(part, ".") for part in name)
-        entry = Entry(label, folder, files, own, True, _tests(point, of_tests, arguments))
-        _place_the_knee(entry, config.test.adjustment_knee and not config.test.logit_adjustment)
+
+def _leave_out_keys_of_other_plugins(models: list[_Model]) -> None:
+    """So --set and --grid may name a plugin's key although the baseline does not load that plugin."""
+    own_prefixes = []
+    for model in models:
+        layers = [layer for name in model.files for layer in read_layers(find_config(name))]
+        own_prefixes.append(key_prefixes(plugins_named_in([*layers, Layer("Command line", model.values)])))
+    for model, own in zip(models, own_prefixes):
+        foreign = tuple(set().union(*own_prefixes) - own)
+        model.values = {key: value for key, value in model.values.items() if not key.startswith(foreign)}
+        model.grid = {key: choices for key, choices in model.grid.items() if not key.startswith(foreign)}
+
+
+def _to_train(model: _Model, arguments: Namespace) -> Iterator[Entry]:
+    modes = [_MODES[mode] for mode in dict.fromkeys(arguments.modes or ())]
+    seeds = [{"SEED": str(seed)} for seed in dict.fromkeys(arguments.seeds or ())]
+    folds = [{"DATASETS.FOLDS": str(arguments.folds), "DATASETS.FOLD": str(n)} for n in range(arguments.folds or 0)]
+    of_training, of_tests = _split_grid(model, [(folds or [{}])[0] | mode for mode in modes or [{}]])
+    for point, mode, seed, fold in product(_points(of_training), modes or [{}], seeds or [{}], folds or [{}]):
+        values = model.values | point | mode | seed | fold
+        config = resolve(model.files, words(values))
+        folder = arguments.output / "runs" / _file_name(model.label) / _run_name(config, point)
+        entry = Entry(
+            model.label, folder, model.files, values, True, _tests(point, of_tests, arguments.logit_adjustment)
+        )
+        entry.with_validation = bool(arguments.grid) and not config.datasets.folds
+        if entry.with_validation and config.val_name is None:
+            raise UserError("--grid ranks by the validation score, so it needs SOLVER.TO_VAL True, or --folds.")
+        if config.model.weight:
+            entry.start = Path(config.model.weight).expanduser().resolve()
         for test in entry.tests:
-            resolve(files, entry.options(test))
-        entries.append(entry)
-    return entries
+            resolve(entry.files, entry.options(test))
+        entry.place_the_knee(config.test.logit_adjustment, config.test.adjustment_knee)
+        yield entry
 
 
-def _place_the_knee(entry: Entry, knee: float | bool) -> None:
-    """A knee without a strength of its own is meant for the adjusted rows, if there are any."""
-    adjusted = [test for test in entry.tests if float(test.values.get("TEST.LOGIT_ADJUSTMENT", 0))]
-    if knee and adjusted:
-        value = str(resolve(entry.files, entry.options()).test.adjustment_knee)
-        entry.values = entry.values | {"TEST.ADJUSTMENT_KNEE": "0"}
-        for test in adjusted:
-            test.values = {"TEST.ADJUSTMENT_KNEE": value} | test.values
+def _split_grid(model: _Model, variants: list[Values]) -> tuple[Grid, Grid]:
+    """The swept keys that call for further runs, and those that need only further tests.
+
+    A key that the model never reads is in neither, so a baseline is trained once.
+    """
+    roles: dict[str, Role] = {}
+    for point, variant in product(_points(model.grid), variants) if model.grid else ():
+        in_use = keys.settings_in_use(resolve(model.files, words(model.values | point | variant)))
+        roles |= {key: in_use[name].role for key in model.grid if (name := SECOND_NAMES.get(key, key)) in in_use}
+    read = {key: choices for key, choices in model.grid.items() if key in roles}
+    of_tests = {key: choices for key, choices in read.items() if roles[key] is Role.TEST}
+    return {key: choices for key, choices in read.items() if key not in of_tests}, of_tests
+
+
+def _run_name(config: Config, point: Values) -> str:
+    parts = [config.mode, f"seed{config.seed}"]
+    if config.datasets.folds:
+        parts.append(f"fold{config.datasets.fold}")
+    parts += [f"{key.removeprefix(f'{HEAD}.')}_{value}" for key, value in point.items()]
+    return "-".join(_file_name(part, ".") for part in parts)
 
 
 def _file_name(text: str, also_allowed: str = "") -> str:
     return re.sub(rf"[^\w+{also_allowed}-]+", "_", text)
 
 
-def _run_folders(folder: Path) -> list[Path]:
-    """The folder if it is a run, else the runs below it, without their further and their earlier results."""
-    if (folder / METRICS_FILE).is_file():
-        return [folder]
-    found = sorted(path.parent for path in folder.rglob(METRICS_FILE))
-    found = [run for run in found if folders.EARLIER not in run.relative_to(folder).parts and run.parent not in found]
-    found = [
-        run for run in found if not (run.parent.name == folders.RESULTS and (run.parents[1] / CONFIG_FILE).exists())
-    ]
-    if not found:
-        raise UserError(f"{folder} holds no finished run: there is no {METRICS_FILE} in or below it.")
-    return found
-
-
 def _finished(
-    label: str | None, folder: Path, values: Values, grid: dict[str, list[str]], arguments: Namespace
+    label: str | None, folder: Path, values: Values, grid: Grid, arguments: Namespace, others_train: bool
 ) -> Entry:
+    """It follows those of --set and --grid that a test can follow. The rest must be meant for other entries."""
+    saved = finished.SavedConfig(folder)
+    changes = saved.changes(values)
+    if not others_train:
+        saved.load_plugins_for([*changes, *grid])
+        if fixed := [key for key in (*changes, *grid) if saved.is_fixed(key)]:
+            raise UserError(f"{folder} is a finished run, so {some(fixed)} cannot be changed for it.")
+    kept = [key for key in (*changes, *grid) if others_train and saved.is_for_other_runs(key)]
+    changes = {key: value for key, value in changes.items() if key not in kept}
+    grid = {key: choices for key, choices in grid.items() if key not in kept}
+
     label = label or short_name(stored_result(folder).get("predictor") or folder.name)
-    entry = Entry(label, folder, [str(folder / CONFIG_FILE)], dict(values), False, _tests({}, grid, arguments))
-    if "TEST.ADJUSTMENT_KNEE" in values and "TEST.LOGIT_ADJUSTMENT" not in values:
-        _place_the_knee(entry, True)
+    tests = _tests({}, grid, arguments.logit_adjustment)
+    entry = Entry(label, folder, [str(folder / CONFIG_FILE)], changes, False, tests)
+    entry.with_validation = bool(grid) and not saved.values.get("DATASETS.FOLDS")
+    if noted := [key for key in kept if saved.is_fixed(key)]:
+        entry.notes.append(f"As a finished run it keeps its own {some(noted)}.")
+    if finished.asks_for_a_test(entry):
+        options = resolve(entry.files, entry.options()).test
+        for test in tests:
+            resolve(entry.files, entry.options(test))
+        entry.place_the_knee(options.logit_adjustment, options.adjustment_knee)
+        if options.adjustment_knee and not options.logit_adjustment and KNEE not in changes:
+            entry.values[KNEE] = "0"  # Version 0.1.0 saved a knee that it did not use.
     return entry

@@ -1,22 +1,33 @@
 """Runs jobs on a SLURM cluster, through submitit."""
 
+import math
+import re
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sgg_plugins.errors import UserError
+import psutil
+
+from sgg_plugins.errors import Stopped, UserError
 from sgg_plugins.experiments import local
 from sgg_plugins.experiments.jobs import Job
-from sgg_plugins.experiments.worker import STOPPED
 from sgg_plugins.files import read_json, write_json
 
 SUBMISSION_FILE = "slurm.json"
-_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 8, "mem": "48G", "time": 24 * 60, "signal_delay_s": 300}
-_MOST_REQUEUES = 100
+# Each default of sbatch's options, and the beginnings of the options that take its place.
+_DEFAULTS = {
+    "gpus_per_node": ("1", ("gpus", "gres")),
+    "cpus_per_task": ("8", ("cpus",)),
+    "mem": ("48G", ("mem",)),
+    "job_name": ("sgg-plugins", ("job_name",)),
+}
+_DEFAULT_TIME = "24:00:00"
+_SECONDS_TO_SAVE = 300  # before a time-out
+_MOST_TIME_OUTS = 100
 
 
 @dataclass
@@ -24,21 +35,21 @@ class _Supervisor:
     """What SLURM runs: the job's usual process, which it lets save before the job is put back in the queue."""
 
     folder: Path
-    process: subprocess.Popen | None = None
 
     def __call__(self) -> None:
-        self.process = local.start(Job.read(self.folder), {})
-        while self.process.poll() is None:
-            time.sleep(0.2)
-        if self.process.returncode in (STOPPED, -15):
-            time.sleep(600)  # It is being pre-empted or cancelled. Ending now would count as being done.
+        job = Job.read(self.folder)
+        try:
+            job.conclude(local.run_jobs([job], [{}], self.folder.parents[1]))
+        except Stopped:  # It is being pre-empted or cancelled. Ending now would count as being done.
+            time.sleep(600)
 
     def checkpoint(self) -> Any:
-        """submitit calls this shortly before a time-out or pre-emption."""
-        if self.process:
-            self.process.terminate()
-            self.process.wait()
-        return _submitit().helpers.DelayedSubmission(_Supervisor(self.folder))
+        """submitit calls this from a signal handler shortly before a time-out or pre-emption, and then requeues."""
+        children = psutil.Process().children()
+        for child in children:
+            child.terminate()
+        psutil.wait_procs(children)
+        return _submitit().helpers.DelayedSubmission(self)
 
 
 def _submitit() -> Any:
@@ -50,52 +61,77 @@ def _submitit() -> Any:
 
 
 def parameters(options: Sequence[str]) -> dict[str, Any]:
-    """KEY=VALUE options over the defaults."""
-    values: dict[str, Any] = dict(_DEFAULTS)
+    """From sbatch's options as KEY=VALUE, or KEY for a switch, to the parameters of submitit's executor."""
+    given: dict[str, Any] = {}
     for option in options:
         key, equals, value = option.partition("=")
-        if not equals:
-            raise UserError(f"--slurm takes KEY=VALUE options such as partition=gpu, not {option}.")
-        values[key.removeprefix("slurm_").replace("-", "_")] = int(value) if value.isdecimal() else value
-    return values
+        given[key.removeprefix("slurm_").replace("-", "_")] = value if equals else True
+    if several := [key for key in given if key.startswith(("nodes", "ntasks", "array"))]:
+        raise UserError(f"Each job is one process on one node, so leave {several[0]} out of --slurm.")
+    minutes = _minutes(str(given.pop("time", _DEFAULT_TIME)))
+    setup = [str(given.pop("setup"))] if "setup" in given else None
+    defaults = {
+        key: value for key, (value, rivals) in _DEFAULTS.items() if not any(k.startswith(rivals) for k in given)
+    }
+    wanted = {key: value for key, value in (defaults | given).items() if not (key.startswith("gpus") and value == "0")}
+    return {
+        "time": minutes,
+        "signal_delay_s": min(_SECONDS_TO_SAVE, 60 * minutes // 4),
+        "setup": setup,
+        "additional_parameters": wanted,
+    }
 
 
-def submit(jobs: Sequence[Job], values: dict[str, Any]) -> None:
-    for job in jobs:
-        job.write()
-        executor = _executor(job.folder, values)
-        try:
-            submitted = executor.submit(_Supervisor(job.folder.absolute()))
-        except _submitit().core.utils.FailedJobError as error:
-            raise UserError(f"SLURM refused the job: {error}") from None
-        write_json(job.folder / SUBMISSION_FILE, {"id": submitted.job_id})
-        print(f"Submitted job {submitted.job_id}: {', '.join(order.folder for order in job.orders)}")
+def _minutes(text: str) -> int:
+    """SLURM reads a time as M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. submitit needs minutes."""
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text)
+    minutes = 0.0
+    if match:
+        parts = [int(part) for part in match[2].split(":")]
+        units = (60, 1, 1 / 60) if match[1] or len(parts) == 3 else (1, 1 / 60)
+        minutes = 24 * 60 * int(match[1] or 0) + sum(part * unit for part, unit in zip(parts, units))
+    if minutes < 2:  # SLURM may give its warning a minute early.
+        raise UserError(f"--slurm takes a time of at least 2 minutes, such as time=90 or time=12:00:00, not {text}.")
+    return math.ceil(minutes)
+
+
+def submit(job: Job, values: dict[str, Any]) -> str:
+    """Returns SLURM's number for the job."""
+    executor = _executor(job.folder, values)
+    job.write()
+    try:
+        number = str(executor.submit(_Supervisor(job.folder.absolute())).job_id)
+    except _submitit().core.utils.FailedJobError as error:
+        raise UserError(f"SLURM refused the job: {str(error).strip()}") from None
+    write_json(job.folder / SUBMISSION_FILE, {"id": number})
+    print(f"Submitted job {number}: {'; '.join(order.title for order in job.orders)}")
+    return number
 
 
 def _executor(folder: Path, values: dict[str, Any]) -> Any:
     try:
-        executor = _submitit().SlurmExecutor(folder, max_num_timeout=_MOST_REQUEUES)
-        executor.update_parameters(
-            **{"job_name": "sgg-plugins"} | {key: value for key, value in values.items() if value != 0}
-        )
+        executor = _submitit().SlurmExecutor(folder, max_num_timeout=_MOST_TIME_OUTS)
     except RuntimeError:
         raise UserError("--slurm needs SLURM's commands, such as sbatch. Run it on a login node.") from None
-    except ValueError as error:
-        raise UserError(f"--slurm: {error}") from None
+    executor.update_parameters(**values)
     return executor
 
 
-def look_back(output: Path, forget_ended: bool) -> tuple[dict[str, str], dict[str, str]]:
-    """By run folder: the SLURM job that still has it, and why it failed in one that has ended."""
+def look_back(output: Path, keys: Collection[str], forget_ended: bool) -> tuple[dict[str, str], dict[str, str]]:
+    """For the entries of these keys: the SLURM job that still has one, and why one failed in a job that has ended.
+
+    A job that is forgotten no longer keeps its failed runs from being submitted again.
+    """
     queued: dict[str, str] = {}
     failures: dict[str, str] = {}
     for path in sorted(output.glob(f"jobs/*/{SUBMISSION_FILE}")):
         job, number = Job.read(path.parent), read_json(path)["id"]
-        if not job.outcomes() and _is_in_queue(number):
-            queued |= {order.folder: number for order in job.orders}
-        else:
-            failures |= local.failures_of(job, f"SLURM job {number} ended early")
-            if forget_ended:  # so that the next call submits what failed again
+        own = [order.key for order in job.orders if order.key in keys]
+        if own and not job.is_done and _is_in_queue(number):
+            queued |= dict.fromkeys(own, number)
+        elif own:
+            failures |= job.failures(f"SLURM job {number} ended early")
+            if forget_ended:
                 path.unlink()
     return queued, failures
 
@@ -104,9 +140,8 @@ def _is_in_queue(number: str) -> bool:
     """By squeue, since many clusters keep no accounts, which submitit would ask for."""
     if shutil.which("squeue") is None:
         return True  # It cannot be known here, and a second job in the same folder would be worse than waiting.
-    answer = subprocess.run(
-        ["squeue", "--noheader", "--jobs", number, "--format", "%T"], capture_output=True, text=True
-    )
+    command = ["squeue", "--noheader", "--jobs", number, "--format", "%T"]
+    answer = subprocess.run(command, capture_output=True, text=True)
     if answer.returncode and "Invalid job id" not in answer.stderr:
         raise UserError(f"squeue failed: {answer.stderr.strip()}")
     return bool(answer.stdout.strip())

@@ -1,35 +1,34 @@
-"""Which of a plan's runs and results are current, and what has to be done for the others."""
+"""Which of an entry's results are current, and what has to be done for the others."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sgg_plugins.config.layers import CONFIG_FILE, read_layers
+from sgg_plugins.config import keys
 from sgg_plugins.config.loading import resolve
-from sgg_plugins.data import layout, statistics
 from sgg_plugins.data.catalog import Catalog
-from sgg_plugins.data.datasets import dataset_of, parse_name
 from sgg_plugins.engine import batches, checkpoints, folders, identity
 from sgg_plugins.engine.checkpoints import Checkpoint
 from sgg_plugins.engine.results import find_result, result_identity, stored_result
 from sgg_plugins.engine.solver import Schedule
 from sgg_plugins.errors import UserError, some
 from sgg_plugins.evaluation.record import read_outcomes
-from sgg_plugins.experiments.plan import Entry, Test
-from sgg_plugins.host.location import find_host
+from sgg_plugins.experiments import finished
+from sgg_plugins.experiments.entries import Entry, Test
 from sgg_plugins.settings.config import Config
 from sgg_plugins.settings.declaring import Role
-from sgg_plugins.settings.values import SECOND_NAMES
-from sgg_plugins.sources import code_digests, files_behind
 from sgg_plugins.weights import weights_digest
 
 
-@dataclass
+@dataclass(eq=False)
 class Standing:
     entry: Entry
-    config: Config | None = None  # as the run goes on; None if nothing has to be done
+    results: list[Path | None]  # for each test, where its current result is
+    config: Config | None = None  # as the run goes on; None for a folder that is only reported
     must_train: bool = False
     outdated_by: list[str] = field(default_factory=list)  # why the run in its folder is not the one that is asked for
-    results: list[Path | None] = field(default_factory=list)  # for each test, where its current result is
+    aside: Path | None = None  # where the content of its folder has to go first
+    comes_back: Path | None = None  # a run that was set aside earlier, and is the one that is asked for
+    unread_keys: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     failure: str | None = None
 
@@ -37,75 +36,109 @@ class Standing:
     def missing(self) -> list[Test]:
         return [test for test, result in zip(self.entry.tests, self.results) if result is None]
 
+    @property
+    def moves(self) -> list[tuple[Path, Path]]:
+        """From where to where folders must be moved, in order, before anything else is done."""
+        folder = self.entry.folder
+        return [(old, new) for old, new in ((folder, self.aside), (self.comes_back, folder)) if old and new]
 
-def standing_of(entry: Entry, catalog: Catalog, others_train: bool) -> Standing:
-    """It changes nothing on disk. `others_train` says whether --set may be meant for the training of other entries."""
-    standing = Standing(entry, results=[None] * len(entry.tests))
+
+def standing_of(entry: Entry, catalog: Catalog, output: Path) -> Standing:
+    """It changes nothing on disk."""
+    standing = Standing(entry, [None] * len(entry.tests), notes=list(entry.notes))
     try:
         if entry.trains:
-            _look_at_own_run(standing, catalog)
+            _look_at_own_run(standing, catalog, output / folders.EARLIER / entry.folder.relative_to(output / "runs"))
         else:
-            _look_at_finished_run(standing, catalog, others_train)
+            _look_at_finished_run(standing, catalog)
     except UserError as error:
         standing.failure = str(error)
+    if config := standing.config:
+        standing.unread_keys = set(keys.unread_keys(config, set(keys.settings_in_use(config))))
     return standing
 
 
 def make_room(standing: Standing, catalog: Catalog, output: Path) -> Standing:
-    """Move an outdated run to `output`/earlier. If one there is the run that is asked for, it comes back."""
-    entry = standing.entry
-    shelf = output / folders.EARLIER / entry.folder.relative_to(output / "runs")
-    with folders.locked(entry.folder):
-        shelf.parent.mkdir(parents=True, exist_ok=True)
-    earlier = [
-        path for path in sorted(shelf.parent.iterdir()) if path.name == shelf.name or _is_numbered_twin(path, shelf)
-    ]
-    kept = entry.folder.rename(folders.unused_name(shelf))
-    print(f"{entry.folder} is out of date, and is kept as {kept}: {'; '.join(standing.outdated_by)}.")
-    config = resolve(entry.files, entry.options())
-    for candidate in earlier:
-        path = checkpoints.resumable(candidate)[0]
-        state = Checkpoint.read(path) if path else None
-        if state and state.format_1 is None and not _outdated_by(state, candidate, config, catalog):
-            del state  # It maps a file that is about to move.
-            candidate.rename(entry.folder)
-            print(f"{candidate} is the run that is asked for, and takes its place.")
-            break
-    return standing_of(entry, catalog, True)
+    """Carry out its moves. Nothing is deleted."""
+    folder = standing.entry.folder
+    try:
+        if standing.aside:
+            with folders.locked(folder):  # It fails if another command is at work there.
+                standing.aside.parent.mkdir(parents=True, exist_ok=True)
+    except UserError as error:
+        standing.failure = str(error)
+        return standing
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    for old, new in standing.moves:
+        old.rename(new)
+    if standing.outdated_by:
+        print(f"{folder} is out of date, and is kept as {standing.aside}: {'; '.join(standing.outdated_by)}.")
+    if standing.comes_back:
+        print(f"{standing.comes_back} is the run that is asked for, and comes back as {folder}.")
+    return standing_of(standing.entry, catalog, output)
 
 
-def _is_numbered_twin(path: Path, shelf: Path) -> bool:
-    return path.name.removeprefix(f"{shelf.name}-").isdecimal()
-
-
-def _look_at_own_run(standing: Standing, catalog: Catalog) -> None:
+def _look_at_own_run(standing: Standing, catalog: Catalog, shelf: Path) -> None:
+    """`shelf` is where its outdated runs are kept: under that name, and then with -2, -3 and so on."""
     entry = standing.entry
     standing.config = config = resolve(entry.files, entry.options())
-    path = checkpoints.resumable(entry.folder)[0]
-    best = entry.folder / checkpoints.BEST
-    if path is None and not best.exists():
-        standing.must_train = True
-        return
-    state = Checkpoint.read(path or best)
+    standing.must_train = True
+    state = _furthest(entry.folder)
+    if state:
+        standing.outdated_by = _outdated_by(state, entry.folder, config, catalog)
+        if not standing.outdated_by:
+            _take_up(standing, state, entry.folder, catalog)
+            return
+    standing.comes_back = next((run for run in _shelved(shelf) if _is_asked_for(run, config, catalog)), None)
+    if entry.folder.exists() and (state or standing.comes_back):
+        standing.aside = folders.unused_name(shelf)
+    if standing.comes_back and (earlier := _furthest(standing.comes_back)):
+        _take_up(standing, earlier, standing.comes_back, catalog)
+
+
+def _furthest(folder: Path) -> Checkpoint | None:
+    path = checkpoints.resumable(folder)[0] or folder / checkpoints.BEST
+    if not path.exists():
+        return None
+    state = Checkpoint.read(path)
     if state.config is None:
-        raise UserError(f"{entry.folder} holds one of the host's checkpoints. Choose another --output.")
-    standing.config = config = identity.as_begun(config, state)
-    standing.outdated_by = _outdated_by(state, entry.folder, config, catalog)
-    longer = identity.changed_settings(state.config, config, Role.TRAINING).keys() & set(identity.LENGTH)
-    goes_on = longer and state.trainer and not _schedule(config, state, catalog).finished(state.iteration)
-    standing.must_train = bool(standing.outdated_by or goes_on or not state.finished)
-    if not standing.must_train:
-        weights = weights_digest(state.model)
-        standing.results = [_current(entry, test, state, weights, catalog) for test in entry.tests]
+        raise UserError(f"{folder} holds one of the host's checkpoints. Choose another --output.")
+    return state
+
+
+def _shelved(shelf: Path) -> list[Path]:
+    beside = sorted(shelf.parent.glob("*"))
+    return [path for path in beside if path == shelf or path.name.removeprefix(f"{shelf.name}-").isdecimal()]
+
+
+def _is_asked_for(folder: Path, config: Config, catalog: Catalog) -> bool:
+    try:
+        state = _furthest(folder)
+        return state is not None and not _outdated_by(state, folder, config, catalog)
+    except UserError:  # A damaged run on the shelf is in nobody's way.
+        return False
 
 
 def _outdated_by(state: Checkpoint, folder: Path, config: Config, catalog: Catalog) -> list[str]:
+    config = identity.as_begun(config, state)
     reasons = identity.training_differences(state, config, catalog, () if state.finished else identity.OF_THE_GPU)
     if not reasons and state.iteration > _schedule(config, state, catalog).length:
         reasons.append(f"it has had {state.iteration} steps, which is more than is asked for")
     if changed := identity.changed_files(identity.recorded_code(state, folder), identity.code_of(config)):
         reasons.append(f"the code of {some(changed)} has changed")
     return reasons
+
+
+def _take_up(standing: Standing, state: Checkpoint, folder: Path, catalog: Catalog) -> None:
+    """The run in `folder` is the one that is asked for. It may lack steps or tests."""
+    assert standing.config is not None and state.config is not None
+    standing.config = config = identity.as_begun(standing.config, state)
+    other_length = identity.changed_settings(state.config, config, Role.TRAINING).keys() & set(identity.LENGTH)
+    goes_on = other_length and state.trainer and not _schedule(config, state, catalog).finished(state.iteration)
+    standing.must_train = bool(goes_on) or not state.finished
+    if not standing.must_train:
+        wanted = _identities(standing.entry, state, catalog)
+        standing.results = [_current(folder, one, standing.entry.with_validation) for one in wanted]
 
 
 def _schedule(config: Config, state: Checkpoint, catalog: Catalog) -> Schedule:
@@ -115,100 +148,45 @@ def _schedule(config: Config, state: Checkpoint, catalog: Catalog) -> Schedule:
     return schedule
 
 
-def _identity(entry: Entry, test: Test, state: Checkpoint, weights: str, catalog: Catalog) -> dict[str, str]:
-    config = identity.as_begun(resolve(entry.files, entry.options(test)), state)
-    return result_identity(config, state, weights, identity.code_of(config), catalog)
+def _identities(entry: Entry, state: Checkpoint, catalog: Catalog) -> list[dict[str, str]]:
+    """Of the result that each of its tests would give."""
+    weights = weights_digest(state.model)
+    configs = [identity.as_begun(resolve(entry.files, entry.options(test)), state) for test in entry.tests]
+    return [result_identity(config, state, weights, identity.code_of(config), catalog) for config in configs]
 
 
-def _current(entry: Entry, test: Test, state: Checkpoint, weights: str, catalog: Catalog) -> Path | None:
-    folder = find_result(entry.folder, _identity(entry, test, state, weights, catalog))
-    if folder is None or (test.grid and stored_result(folder)["run"]["validation"] is None):
+def _current(run_folder: Path, wanted: dict[str, str], with_validation: bool) -> Path | None:
+    folder = find_result(run_folder, wanted)
+    if folder is None:
         return None
+    result = stored_result(folder)
     try:
-        read_outcomes(folder, stored_result(folder))
+        read_outcomes(folder, result)
     except UserError:  # It is cut off or missing, and testing again mends that.
         return None
-    return folder
+    return None if with_validation and result["run"]["validation"] is None else folder
 
 
-def _look_at_finished_run(standing: Standing, catalog: Catalog, others_train: bool) -> None:
-    """Its own result is reported as it is, unless --set, its weights or its data call for a new test."""
+def _look_at_finished_run(standing: Standing, catalog: Catalog) -> None:
+    """Its own result is reported as it is, unless the command line, its weights or its data call for a new test."""
     entry = standing.entry
-    only_reported = not entry.values and not any(test.values for test in entry.tests)
-    if only_reported and not _can_be_checked(entry):
+    if not finished.asks_for_a_test(entry) and not finished.can_be_checked(entry):
         standing.results = [entry.folder]
-        standing.notes += _changes_seen_from_outside(entry.folder)
+        standing.notes += finished.changes_since_the_test(entry.folder)
         return
     config = resolve(entry.files, entry.options())
-    path = checkpoints.find(Path(config.model.weight or entry.folder).expanduser())
-    state = Checkpoint.read(path)
-    _drop_training_keys(standing, state, others_train)
-    standing.config = identity.as_begun(resolve(entry.files, entry.options()), state)
-
-    stored, weights = stored_result(entry.folder).get("run", {}), weights_digest(state.model)
-    for number, test in enumerate(entry.tests):
-        standing.results[number] = _current(entry, test, state, weights, catalog)
-        if only_reported or not (entry.values or test.values):
-            wanted = _identity(entry, test, state, weights, catalog)
-            own = stored.get("identity")
-            if own is None and not _changes_seen_from_outside(entry.folder):  # It is of format 1.
+    state = Checkpoint.read(checkpoints.find(Path(config.model.weight or entry.folder).expanduser()))
+    standing.config = identity.as_begun(config, state)
+    own = stored_result(entry.folder).get("run", {})
+    for number, (test, wanted) in enumerate(zip(entry.tests, _identities(entry, state, catalog))):
+        standing.results[number] = _current(entry.folder, wanted, entry.with_validation)
+        if standing.results[number] or entry.with_validation:
+            continue
+        if "identity" not in own:  # Version 0.1.0 did not record it.
+            is_plain = not finished.asks_for_a_test(replace(entry, tests=[test]))
+            if is_plain and not finished.changes_since_the_test(entry.folder):
                 standing.results[number] = entry.folder
-            elif own and own | {"code": ""} == wanted | {"code": ""}:
-                standing.results[number] = entry.folder
-                if changed := identity.changed_files(stored["code"], identity.code_of(standing.config)):
-                    standing.notes.append(f"The code of {some(changed)} has changed since it was tested.")
-
-
-def _saved_values(folder: Path) -> dict:
-    return read_layers(folder / CONFIG_FILE)[-1].values if (folder / CONFIG_FILE).is_file() else {}
-
-
-def _can_be_checked(entry: Entry) -> bool:
-    """Whether its weights and data are at hand. Merely reporting a folder never imports the plugins that it names."""
-    values = _saved_values(entry.folder)
-    if not values or values.get("PLUGINS"):
-        return False
-    try:
-        config = resolve(entry.files, entry.options())
-        checkpoints.find(Path(config.model.weight or entry.folder).expanduser())
-        dataset = dataset_of(config)
-        dataset.require(config, [parse_name(config.test_name)[1]])
-    except UserError:
-        return False
-    detections = config.datasets.detections if config.mode == "sgdet" else ""
-    has_host = config.backend != "host" or find_host() is not None
-    return has_host and dataset.root(config).exists() and (not detections or Path(detections).expanduser().exists())
-
-
-def _changes_seen_from_outside(folder: Path) -> list[str]:
-    """What shows without loading the run: edits of its plugins' files, and of test annotations in the JSON layout."""
-    result, values, notes = stored_result(folder), _saved_values(folder), []
-    run = result.get("run", {})
-    plugins = [Path(name) for name in values.get("PLUGINS") or () if Path(name).is_file()]
-    now = code_digests(files_behind(plugins))
-    if changed := [name for name, code in run.get("code", {}).items() if now.get(name, code) != code]:
-        notes.append(f"The code of {some(changed)} has changed since it was tested.")
-    source = result.get("source") or {
-        "root": values.get("DATASETS.ROOT"),
-        "split": result.get("dataset", "").rpartition("_")[2],
-    }
-    root = Path(source["root"] or folder)
-    readable = run and run.get("fold") is None and layout.annotation_file(root, source["split"]).is_file()
-    if readable and statistics.fingerprint(layout.read_split(root, source["split"])) != run["conditions"]["test data"]:
-        notes.append(f"The test annotations in {root} have changed since it was tested.")
-    return notes
-
-
-def _drop_training_keys(standing: Standing, state: Checkpoint, others_train: bool) -> None:
-    """A finished run cannot follow them. If no other entry can either, that is a mistake."""
-    entry = standing.entry
-    for test in entry.tests:
-        config = resolve(entry.files, entry.options(test))
-        saved = state.config or resolve(entry.files).values
-        changed = identity.changed_settings(saved, config, Role.TRAINING, Role.MODEL)
-        asked = [key for key in (*entry.values, *test.values) if SECOND_NAMES.get(key, key) in changed]
-        if asked and (not others_train or test.values.keys() & set(asked)):
-            raise UserError(f"{entry.folder} is a finished run, so {some(asked)} cannot be changed for it.")
-        if asked:
-            standing.notes.append(f"As a finished run it keeps its own {some(asked)}.")
-            entry.values = {key: value for key, value in entry.values.items() if key not in asked}
+        elif own["identity"] | {"code": ""} == wanted | {"code": ""} and own["identity"] != wanted:
+            standing.results[number] = entry.folder  # New code would not give the numbers of these weights.
+            if changed := identity.changed_files(own["code"], identity.code_of(standing.config)):
+                standing.notes.append(f"The code of {some(changed)} has changed since it was tested.")

@@ -1,10 +1,12 @@
 """The process of one job: python -m sgg_plugins.experiments.worker JOB_FOLDER. It ends when its standard input does."""
 
+import gc
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -18,108 +20,128 @@ from sgg_plugins.engine.results import test_together
 from sgg_plugins.engine.run import Run, alive, explained
 from sgg_plugins.engine.runtime import Runtime, start_runtime
 from sgg_plugins.engine.training import train_together
-from sgg_plugins.errors import Stopped
+from sgg_plugins.errors import Stopped, UserError
 from sgg_plugins.experiments.jobs import Job, Order
 from sgg_plugins.machine import available_memory
+from sgg_plugins.settings.config import Config
 
 STOPPED = 143  # the exit status after SIGTERM
 _BYTES_PER_PARAMETER = 16  # its value, its gradient and two moments
+_OUT_OF_MEMORY = (torch.OutOfMemoryError, MemoryError)
+
+
+@dataclass(frozen=True)
+class _Task:
+    """The training of a run, or one of its tests."""
+
+    order: Order
+    config: Config
+    trains: bool
+
+    def open(self, workspace: Workspace) -> Run:
+        if self.trains:
+            return workspace.for_training(runs.ready_to_train(self.config, with_test=True), with_test=True)
+        return workspace.for_testing(*runs.ready_to_test(self.config))
 
 
 def carry_out(job: Job) -> None:
-    """Train the job's runs, as many at a time as fit in memory, and then test them. Each may fail on its own."""
-    failures: dict[str, str] = {}
-    catalog = Catalog()
-    first = job.orders[0]
-    try:
-        with start_runtime(resolve(first.files, first.training or first.tests[0])) as runtime:
-            trainings = [(order, order.training) for order in job.orders if order.training is not None]
-            _in_waves(trainings, _open_for_training, _train, runtime, catalog, failures)
-            tests = [(order, test) for order in job.orders for test in order.tests if order.folder not in failures]
-            _in_waves(tests, _open_for_testing, _test, runtime, catalog, failures)
-    except Exception as error:  # It is nobody's own, such as a device that cannot be used.
-        failures = {order.folder: explained(error) for order in job.orders} | failures
-    for order in job.orders:
-        job.record(order.folder, failures.get(order.folder))
+    """Train the job's runs, and then test them. Each may fail on its own."""
+    worker = _Worker()
+    worker.do([(order, order.training) for order in job.orders if order.training is not None], trains=True)
+    trained = [order for order in job.orders if order.key not in worker.failures]
+    worker.do([(order, options) for order in trained for options in order.tests], trains=False)
+    job.conclude(worker.failures)
 
 
-Task = tuple[Order, list[str]]
+class _Worker:
+    """Works in waves, each of as many runs as fit in memory."""
 
+    def __init__(self) -> None:
+        self.catalog = Catalog()
+        self.failures: dict[str, str] = {}
 
-def _in_waves(
-    tasks: list[Task],
-    open_run: Callable[[Workspace, Task], Run],
-    work: Callable[[list[Run], Workspace, Order], None],
-    runtime: Runtime,
-    catalog: Catalog,
-    failures: dict[str, str],
-) -> None:
-    waiting, at_most = list(tasks), len(tasks)
-    while waiting:
-        with Workspace(runtime, catalog) as workspace:
-            wave = dict(_next_wave(waiting, at_most, open_run, workspace, failures))
-            for group in _sharing(list(wave)):
+    def do(self, requests: list[tuple[Order, list[str]]], trains: bool) -> None:
+        alike: dict[tuple, list[_Task]] = {}  # Tests of one run may differ in their precision or their data.
+        for order, options in requests:
+            try:
+                config = resolve(order.files, options)
+                alike.setdefault(batches.sharing_key(config), []).append(_Task(order, config, trains))
+            except UserError as error:
+                self._fail(order, error)
+        for tasks in alike.values():
+            try:
+                with start_runtime(tasks[0].config) as runtime:
+                    self._in_waves(tasks, runtime)
+            except UserError as error:  # The device cannot be used.
+                for task in tasks:
+                    self._fail(task.order, error)
+
+    def _in_waves(self, tasks: list[_Task], runtime: Runtime) -> None:
+        waiting, at_most = list(tasks), len(tasks)
+        while waiting:
+            errors = self._wave(waiting, at_most, runtime)
+            runtime.wait_for_device()  # If one run has broken the GPU's context, the process ends here.
+            for task, error in errors:
+                if isinstance(error, _OUT_OF_MEMORY) and len(errors) > 1:
+                    waiting.append(task)
+                    at_most = len(errors) // 2
+                elif error:
+                    self._fail(task.order, error)
+            del errors, error  # Their tracebacks hold the wave's models.
+            if waiting:
+                gc.collect()
+
+    def _wave(self, waiting: list[_Task], at_most: int, runtime: Runtime) -> list[tuple[_Task, Exception | None]]:
+        """Take tasks from `waiting` and do them. Returns how each ended.
+
+        It opens runs while another as large as the largest would leave half the free memory for the activations.
+        """
+        room = _free_memory(runtime.device) / 2
+        sizes: list[int] = []
+        tasks: dict[Run, _Task] = {}
+        unopened: list[tuple[_Task, Exception | None]] = []
+        with Workspace(runtime, self.catalog) as workspace:
+            while waiting and len(sizes) < at_most and (not sizes or sum(sizes) + max(sizes) <= room):
+                task = waiting.pop(0)
                 try:
-                    work(group, workspace, wave[group[0]][0])
-                except Exception as error:  # in what they share: the data or the detector
-                    for run in alive(group):
-                        run.error = error
-        for run, task in wave.items():
-            if isinstance(run.error, torch.OutOfMemoryError | MemoryError) and len(wave) > 1:
-                waiting.append(task)
-                at_most = len(wave) // 2
-            elif run.error:
-                failures[task[0].folder] = explained(run.error)
-                print(f"Error in {task[0].folder}: {failures[task[0].folder]}", flush=True)
-        del wave
+                    run = task.open(workspace)
+                except Exception as error:
+                    unopened.append((task, error))
+                else:
+                    tasks[run] = task
+                    sizes.append(_BYTES_PER_PARAMETER * run.model.count_trainable())
+            for group in _sharing(list(tasks)):
+                self._work(group, [tasks[run] for run in group], runtime)
+        return [*unopened, *((task, run.error) for run, task in tasks.items())]
 
-
-def _next_wave(
-    waiting: list[Task],
-    at_most: int,
-    open_run: Callable[[Workspace, Task], Run],
-    workspace: Workspace,
-    failures: dict[str, str],
-) -> Iterator[tuple[Run, Task]]:
-    """Opens runs while another as large as the largest would leave half the free memory for the activations."""
-    device = workspace.runtime.device
-    room = (torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_memory()) / 2
-    sizes: list[int] = []
-    while waiting and len(sizes) < at_most and (not sizes or sum(sizes) + max(sizes) <= room):
-        task = waiting.pop(0)
+    def _work(self, group: list[Run], tasks: list[_Task], runtime: Runtime) -> None:
         try:
-            run = open_run(workspace, task)
-        except Exception as error:
-            failures[task[0].folder] = explained(error)
-            print(f"Error in {task[0].folder}: {failures[task[0].folder]}", flush=True)
-        else:
-            sizes.append(_BYTES_PER_PARAMETER * run.model.count_trainable())
-            yield run, task
+            if tasks[0].trains:
+                train_together(group, self.catalog, runtime)
+            else:
+                test_together(group, self.catalog, runtime, any(task.order.with_validation for task in tasks))
+        except Exception as error:  # in what they share: the data or the detector
+            for run in alive(group):
+                run.error = error
+
+    def _fail(self, order: Order, error: Exception) -> None:
+        self.failures[order.key] = explained(error)
+        print(f"Error of {order.title}: {self.failures[order.key]}", flush=True)
+
+
+def _free_memory(device: torch.device) -> int:
+    if device.type != "cuda":
+        return available_memory()
+    torch.cuda.empty_cache()  # What PyTorch has cached would count as taken.
+    return torch.cuda.mem_get_info(device)[0]
 
 
 def _sharing(opened: Sequence[Run]) -> list[list[Run]]:
+    """Checkpoints may hold different detectors, and a run of an older version keeps its own settings."""
     groups: dict[tuple, list[Run]] = {}
     for run in opened:
         groups.setdefault((batches.sharing_key(run.config), id(run.model.detector)), []).append(run)
     return list(groups.values())
-
-
-def _open_for_training(workspace: Workspace, task: Task) -> Run:
-    order, options = task
-    return workspace.for_training(runs.ready_to_train(resolve(order.files, options), with_test=True), with_test=True)
-
-
-def _open_for_testing(workspace: Workspace, task: Task) -> Run:
-    order, options = task
-    return workspace.for_testing(*runs.ready_to_test(resolve(order.files, options)))
-
-
-def _train(group: list[Run], workspace: Workspace, order: Order) -> None:
-    train_together(group, workspace.catalog, workspace.runtime)
-
-
-def _test(group: list[Run], workspace: Workspace, order: Order) -> None:
-    test_together(group, workspace.catalog, workspace.runtime, order.with_validation)
 
 
 def _end_with_the_parent() -> None:
@@ -129,11 +151,12 @@ def _end_with_the_parent() -> None:
 
 
 def main() -> int:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # After Ctrl-C the parent sends SIGTERM, which lets training save.
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     try:
         with logging_to(console_handler()):
             carry_out(Job.read(Path(sys.argv[1])))
-    except (Stopped, KeyboardInterrupt):
+    except Stopped:
         return STOPPED
     return 0
 

@@ -1,4 +1,3 @@
-import csv
 import shutil
 from pathlib import Path
 from statistics import fmean, stdev
@@ -7,12 +6,8 @@ import pytest
 
 from sgg_plugins.data import layout
 from tests import support
+from tests.experiments.comparing import table
 from tests.support import HEAD, small
-
-
-def table(folder="out"):
-    with Path(folder, "table.csv").open(encoding="utf-8-sig") as file:
-        return {row["model"]: row for row in csv.DictReader(file)}
 
 
 def test_it_runs_what_is_missing_and_survives_a_failure(shapes, capsys):
@@ -38,7 +33,7 @@ def test_it_runs_what_is_missing_and_survives_a_failure(shapes, capsys):
     assert list(table()) == ["Frequency", "two"]
     assert (
         "broken failed" in Path("out/report.html").read_text()
-        and "filter responses" in Path("out/report.html").read_text().lower()
+        and "filters and the spectrum" in Path("out/report.html").read_text().lower()
     )
 
     Path("broken.yaml").write_text("SEED: 0")
