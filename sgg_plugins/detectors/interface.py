@@ -19,7 +19,7 @@ from sgg_plugins.errors import UserError
 from sgg_plugins.models.boxes import pair_geometry
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.settings.config import Config
-from sgg_plugins.structures import Mode, Vocabulary, clip_boxes
+from sgg_plugins.structures import Mode, Vocabulary, box_iou, clip_boxes
 
 
 @dataclass(frozen=True)
@@ -130,12 +130,7 @@ class Detector(nn.Module):
     def detect(self, maps: Maps, samples: Sequence[Sample], mode: Mode, training: bool) -> Detections:
         if mode == "sgdet" and training and self.train_on_true_boxes:
             mode = "predcls"
-        if mode != "sgdet":
-            images = self._true_boxes(maps, samples, mode)
-        elif samples[0].scene.detected is not None:
-            images = [self._from_file(sample, training) for sample in samples]
-        else:
-            images = self.find(maps, samples, training)
+        images = self._detected(maps, samples, training) if mode == "sgdet" else self._true_boxes(maps, samples, mode)
         if self.probe and any(len(found.boxes) for found in images):
             images = self._probed(self.probe, Detections(samples, maps, images), mode, training)
         return Detections(samples, maps, images)
@@ -146,12 +141,34 @@ class Detector(nn.Module):
         assert self.probe is not None
         with_boxes = [sample for sample in samples if len(sample.scene.boxes)]
         chosen = with_boxes[:: math.ceil(sum(len(sample.scene.boxes) for sample in with_boxes) / MOST_BOXES)]
-        parts = []
-        for first in range(0, len(chosen), 16):
-            batch = chosen[first : first + 16]
-            parts.append(Regions.of(self.features(batch), batch, [self._tensor(sample.boxes) for sample in batch]))
+        batches = [chosen[first : first + 16] for first in range(0, len(chosen), 16)]
+        parts = [Regions.of(self.features(batch), batch, [self._tensor(s.boxes) for s in batch]) for batch in batches]
         labels = np.concatenate([sample.scene.labels for sample in chosen])
         self.probe.fit(Regions.joined(parts), torch.from_numpy(labels))
+        has_detections = chosen[0].scene.detected is not None or type(self).find is not Detector.find
+        if self.probe.settings.relabel and has_detections:
+            self.probe.fit_bonus([self._label_evidence(self.probe, batch) for batch in batches])
+
+    def _label_evidence(self, probe: Probe, samples: Sequence[Sample]) -> tuple[Tensor, Tensor, Tensor]:
+        """The probe's logits, the detector's label and the true label of each detection that lies on a true box."""
+        maps = self.features(samples)
+        found = Detections(samples, maps, self._detected(maps, samples, training=False))
+        labels = found.joined("labels")
+        if labels is None or len(labels) == 0:
+            nothing = self._tensor(np.zeros(0, np.int64))
+            return torch.zeros(0, self.num_objects, device=self.device), nothing, nothing
+        truth = []
+        for sample, boxes in zip(samples, found.per_image(found.boxes)):
+            overlaps = box_iou(boxes[:, None], sample.boxes)
+            truth.append(sample.scene.labels[overlaps.argmax(1)] * (overlaps.max(1) >= self.settings.fg_iou_threshold))
+        true_labels = self._tensor(np.concatenate(truth))
+        logits = probe.logits(Regions.of(maps, samples, [own.boxes for own in found.images]), of_training_images=True)
+        return logits[true_labels > 0], labels[true_labels > 0], true_labels[true_labels > 0]
+
+    def _detected(self, maps: Maps, samples: Sequence[Sample], training: bool) -> list[Found]:
+        if samples[0].scene.detected is not None:
+            return [self._from_file(sample, training) for sample in samples]
+        return self.find(maps, samples, training)
 
     def _probed(self, probe: Probe, detections: Detections, mode: Mode, training: bool) -> list[Found]:
         """The same objects with the probe's appearance, and with its class scores or labels where they are wanted."""
@@ -161,8 +178,7 @@ class Detector(nn.Module):
         if mode == "sgcls" and not self.classifies_true_boxes:
             changes["class_logits"] = probe.logits(regions, training)
         elif mode == "sgdet" and probe.settings.relabel and labels is not None and scores is not None:
-            logits = probe.logits(regions, training) + probe.settings.relabel * F.one_hot(labels, self.num_objects)
-            confidence, best = logits.softmax(1)[:, 1:].max(1)
+            confidence, best = probe.relabelled(regions, labels, training).softmax(1)[:, 1:].max(1)
             changes |= {"labels": best + 1, "scores": scores * confidence}
             changes["class_logits"] = certain_logits(best + 1, self.num_objects)
         per_image = {name: values.split(detections.counts) for name, values in changes.items()}

@@ -77,6 +77,7 @@ class Probe(nn.Module):
     region_mean: Tensor  # [2 C]: of `inside` and `ring`
     projection: Tensor  # [2 C, appearance_dim]
     class_vectors: Tensor  # [K, E]
+    fitted_bonus: Tensor  # a number
 
     def __init__(self, settings: ProbeSettings, channels: int, num_objects: int, embed_dim: int) -> None:
         super().__init__()
@@ -91,6 +92,7 @@ class Probe(nn.Module):
             "region_mean": (2 * channels,),
             "projection": (2 * channels, settings.appearance_dim),
             "class_vectors": (num_objects, embed_dim),
+            "fitted_bonus": (),
         }
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
@@ -103,6 +105,21 @@ class Probe(nn.Module):
                 return x @ self.weights[FOLDS] + self.biases[FOLDS]
             by_fold = x @ self.weights[:FOLDS] + self.biases[:FOLDS, None]
             return by_fold[regions.fold, torch.arange(len(x), device=x.device)]
+
+    def relabelled(self, regions: Regions, labels: Tensor, of_training_images: bool) -> Tensor:
+        """[O, K]: the logits, with a bonus for the label that a detector gave each box."""
+        logits = self.logits(regions, of_training_images)
+        return logits + self.fitted_bonus.clamp(min=self.settings.relabel) * F.one_hot(labels, logits.shape[1])
+
+    def fit_bonus(self, evidence: Sequence[tuple[Tensor, Tensor, Tensor]]) -> None:
+        """The bonus under which the true labels are likeliest, so that a good detector is not overruled.
+
+        `evidence` has logits [n, K], the detector's labels [n] and the true ones [n], in parts.
+        """
+        logits, labels, truth = (torch.cat(parts) for parts in zip(*evidence))
+        if len(truth):
+            bonuses, chosen = torch.arange(0, 20.5, 0.5).tolist(), F.one_hot(labels, logits.shape[1])
+            self.fitted_bonus.fill_(min(bonuses, key=lambda b: F.cross_entropy(logits + b * chosen, truth).item()))
 
     def appearance(self, regions: Regions) -> Tensor:
         """[O, appearance_dim]: two thirds are principal components of `inside`, and one third of `ring`."""

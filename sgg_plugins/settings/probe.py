@@ -23,7 +23,7 @@ class ProbeSettings:
     )
     relabel: float = setting(
         0.0,
-        "above 0: it relabels detections, with this bonus on the logit of the detector's label",
+        "above 0: it relabels detections, with at least this bonus on the logit of the detector's label",
         Role.BOTH,
         low=0,
         read_if=lambda config: _enabled(config) and config.mode == "sgdet",

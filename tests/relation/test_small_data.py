@@ -68,6 +68,12 @@ def test_the_appearance_is_the_leading_principal_components():
         torch.testing.assert_close(found.abs(), 0.7 * expected.abs() / expected.std(correction=0), atol=2e-3, rtol=0)
 
 
+def test_the_bonus_is_the_log_odds_that_the_detector_is_right():
+    probe, truth = Probe(ProbeSettings(True), 1, 2, 1), torch.ones(100, dtype=torch.long)
+    probe.fit_bonus([(torch.zeros(100, 2), (torch.arange(100) < 88).long(), truth)])
+    assert probe.fitted_bonus == pytest.approx(np.log(88 / 12), abs=0.25)
+
+
 def test_the_probe_copes_with_a_single_box():
     regions = random_regions(count=1)
     probe = fitted(regions, torch.tensor([2]), appearance_dim=48)
@@ -121,8 +127,11 @@ def test_sgdet_on_perfect_detections_is_predcls(shapes, tmp_path, predictor):
         for (x1, y1, x2, y2), label in zip(record["bbox"], record["det_labels"])
     ]
     (tmp_path / "found.json").write_text(json.dumps(rows))
-    found = ["DATASETS.DETECTIONS", "found.json", "MODEL.PROBE.RELABEL", 0]
+    found = ["DATASETS.DETECTIONS", "found.json"]
     predcls = support.train(custom(shapes, "predcls", "predcls", predictor))
     sgdet = support.train(custom(shapes, "sgdet", "sgdet", predictor, *found))
-    support.assert_same_weights("predcls", "sgdet")
+    weights = {mode: support.weights(mode) for mode in ("predcls", "sgdet")}
+    assert weights["predcls"].pop("probe.fitted_bonus") == 0
+    assert weights["sgdet"].pop("probe.fitted_bonus") > 10  # so that the probe changes no label
+    torch.testing.assert_close(weights["predcls"], weights["sgdet"], rtol=0, atol=0)
     assert sgdet["metrics"]["R@50"] == pytest.approx(predcls["metrics"]["R@50"])
