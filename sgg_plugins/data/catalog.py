@@ -47,7 +47,14 @@ class Catalog:
     def _read(self, config: Config, name: str) -> Split:
         key = _key(config, name)
         if key not in self._splits:
-            self._splits[key] = dataset_of(config).read(config, parse_name(name)[1], name)
+            split = dataset_of(config).read(config, parse_name(name)[1], name)
+            for other_key, other in self._splits.items():
+                if other_key[1:] == key[1:] and other.vocabulary != split.vocabulary:
+                    raise UserError(
+                        f"{name} has other class names than {other.name}, or another order of them. "
+                        "Give every split the same two lists."
+                    )
+            self._splits[key] = split
         return self._splits[key]
 
     def checked(self, config: Config, name: str) -> CheckedSplit:

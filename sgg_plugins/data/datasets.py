@@ -2,17 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from sgg_plugins.data import demo, layout
 from sgg_plugins.data.images import ImageFolder
 from sgg_plugins.data.records import parse_records
-from sgg_plugins.errors import UserError, did_you_mean
+from sgg_plugins.errors import UserError, did_you_mean, some
 from sgg_plugins.settings.config import Config
+from sgg_plugins.settings.declaring import choose
 from sgg_plugins.structures import BACKGROUND, Protocol, Split, Vocabulary
 
 Reader = Callable[[Path, str], tuple[Sequence[str], Sequence[str], list[dict[str, Any]]]]
@@ -88,12 +89,24 @@ class _ReadByPlugin(DataSet):
             raise UserError(f"Missing: {self.root(config)}. {MISSING_REMEDY}")
 
     def read(self, config: Config, split: str, name: str) -> Split:
-        objects, predicates, records = self.reader(self.root(config), split)
-        vocabulary = Vocabulary((BACKGROUND, *objects), (BACKGROUND, *predicates))
         source = f"{name}, as {self.source and self.source.name} reads it"
-        scenes, clipped = parse_records(records, source, vocabulary, ImageFolder(self.root(config)).find, ())
+        answer = self.reader(self.root(config), split)
+        if not isinstance(answer, tuple) or len(answer) != 3:
+            raise UserError(f"{source}: return the object names, the predicate names and the records.")
+        objects, predicates, records = answer
+        vocabulary = Vocabulary(_with_background(objects, source), _with_background(predicates, source))
+        scenes, clipped = parse_records(list(records), source, vocabulary, ImageFolder(self.root(config)).find, ())
         scenes = [replace(scene, verbatim=self.stored_pixels) for scene in scenes]
         return Split(name, vocabulary, scenes, clipped)
+
+
+def _with_background(names: Sequence[str], source: str) -> tuple[str, ...]:
+    if isinstance(names, set | frozenset):
+        raise UserError(f"{source}: return the names as lists. A set has another order in each process.")
+    listed = list(map(str, names))
+    if not listed or len(set(listed)) < len(listed) or layout.is_background(listed[0]):
+        raise UserError(f"{source}: list each class once, and no background. The names were: {some(listed)}.")
+    return (BACKGROUND, *listed)
 
 
 DATASETS: dict[str, DataSet] = {}
@@ -105,6 +118,10 @@ def register_dataset(kind: str, folder: str | None = None, **rules: Any) -> Call
     The decorated function takes the data set's folder and a split. It returns the object names, the predicate names
     and records as in the JSON layout, whose `img_fn` are paths from that folder.
     """
+    known = [item.name for item in fields(DataSet) if item.name not in ("folder", "source")]
+    if unknown := [rule for rule in rules if rule not in known]:
+        raise UserError(f"register_dataset takes {', '.join(known)}, but no {unknown[0]}.")
+    rules["protocol"] = choose(f"The protocol of {kind}", rules.get("protocol", "vg"), get_args(Protocol))
 
     def register(reader: Reader) -> Reader:
         source = Path(inspect.getfile(reader))

@@ -151,7 +151,10 @@ def _end_with_the_parent() -> None:
 
 
 def main() -> int:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # After Ctrl-C the parent sends SIGTERM, which lets training save.
+    # Ctrl-C and SLURM's warning reach every process. The parent answers them with SIGTERM, which lets training save.
+    for name in ("SIGINT", "SIGUSR1", "SIGUSR2"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     try:
         with logging_to(console_handler()):

@@ -85,8 +85,8 @@ def test_a_preempted_job_is_requeued_and_a_later_call_reports(shapes, trained, c
     assert support.cli(*elsewhere) == 0
     assert len(cluster) == 1 and f"still with SLURM (job {job.job_id})" in capsys.readouterr().out
 
-    (supervisor,) = psutil.Process(job._process.pid).children()
-    supervisor.send_signal(signal.SIGUSR2)  # as SLURM does
+    for process in reversed(psutil.Process(job._process.pid).children(recursive=True)):  # as SLURM does
+        process.send_signal(signal.SIGUSR2)
     assert job._process.wait(300) == 0
     assert support.cli(*words) == 0
     assert len(cluster) == 1 and list(table()) == ["Faulty", "HLNet"]
