@@ -274,3 +274,30 @@ def test_the_example_of_version_0_1_works_unchanged(shapes, error):
     options = "PLUGINS", "pair_mlp.py", f"{HEAD}.PREDICTOR", "PairMLPPredictor", *support.MODES["sgcls"]
     assert support.train(small(shapes, "run", *options))["run"]["iteration"] == 6
     assert "returns its own loss_rel" in error("train", *small(shapes, "focal", *options, f"{HEAD}.LOSS.TYPE", "focal"))
+
+
+HOST_STYLE = """
+import torch
+from maskrcnn_benchmark.modeling import registry
+
+
+@registry.ROI_RELATION_PREDICTOR.register("Linear")
+class Linear(torch.nn.Module):
+    def __init__(self, cfg, width):
+        super().__init__()
+        self.pairs = torch.nn.Linear(width, 6)
+
+    def forward(self, boxes, pairs, labels, related, box_features, pair_features, logger=None):
+        objects = [image.get_field("predict_logits") for image in boxes]
+        return objects, self.pairs(pair_features).split([len(image) for image in pairs]), {}
+"""
+
+
+@pytest.mark.host
+def test_an_edited_predictor_in_the_hosts_style_trains_again(shapes, capsys, no_plots):  # noqa: F811
+    for text, trained in ((HOST_STYLE, ["Linear", "Frequency"]), (HOST_STYLE.replace("6)", "6, False)"), ["Linear"])):
+        write({"linear.py": text})
+        assert (
+            compare(shapes, "Linear", "FrequencyPredictor", settings=("BACKEND", "host", "PLUGINS", "linear.py")) == 0
+        )
+        assert re.findall(r"Running (\w+)", capsys.readouterr().out) == trained

@@ -109,28 +109,41 @@ def _withdraw(slots: Iterable[Slot]) -> None:
 
 
 def _import(path: Path, plugin: Plugin) -> None:
+    """Import the file and note its entries, which `load_plugins` then registers."""
     if any(name.startswith(PACKAGE) for file in plugin.files.values() for name in imported_names(file)):
         patches.install()
     outdated = _forget_outdated_modules(plugin)
-    at_first = _registered()
+    before = _registered()
     of_plugins = {slot for other in _imported.values() for slot in other.entries} - _displaced.keys()
-    _withdraw(slot for slot in of_plugins if slot[0].isupper())  # The host refuses a name twice.
-    try:
-        with _importing_from(import_root(path)):
-            _import_file(path)
-        new = {slot: entry for slot, entry in _registered().items() if at_first.get(slot) is not entry}
-    except ModuleNotFoundError as error:
-        raise UserError(f"The plugin {path} imports {error.name}, which is neither installed nor beside it.") from None
-    finally:
-        _withdraw(_registered().keys() - at_first.keys())
-        _register(at_first)
-
-    plugin.entries = _registered_earlier(plugin, at_first, outdated) | new
-    for slot in new.keys() & (at_first.keys() - of_plugins):
-        _displaced.setdefault(slot, at_first[slot])
+    new = _registered_by(path, without=[slot for slot in of_plugins if slot[0].isupper()])
+    plugin.entries = _registered_earlier(plugin, before, outdated) | new
+    for slot in new.keys() & (before.keys() - of_plugins):
+        _displaced.setdefault(slot, before[slot])
     if path in _imported:  # What the edit has removed is gone.
         _withdraw(_imported[path].entries.keys() - plugin.entries.keys() - _displaced.keys())
     _imported[path] = plugin
+
+
+def _registered_by(path: Path, without: list[Slot]) -> dict[Slot, Any]:
+    """Import the file, and leave the registries as they were.
+
+    The host refuses a name twice, so other plugins' names are taken out for the moment: those in `without`.
+    """
+    before = _registered()
+    kinds = _registries().keys()  # If the file is the first to import the host, the host's entries are not its own.
+    _withdraw(without)
+    try:
+        with _importing_from(import_root(path)):
+            _import_file(path)
+    except ModuleNotFoundError as error:
+        raise UserError(f"The plugin {path} imports {error.name}, which is neither installed nor beside it.") from None
+    finally:
+        new = {
+            slot: entry for slot, entry in _registered().items() if slot[0] in kinds and entry is not before.get(slot)
+        }
+        _withdraw(new)
+        _register(before)
+    return new
 
 
 def _registered_earlier(plugin: Plugin, entries: Mapping[Slot, Any], outdated: set[Path]) -> dict[Slot, Any]:

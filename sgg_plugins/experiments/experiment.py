@@ -13,6 +13,8 @@ from sgg_plugins.experiments.standing import Standing, make_room, standing_of
 
 
 class Experiment:
+    """`standings` has each entry by its key, but for those in `queued`, which has their SLURM job instead."""
+
     def __init__(self, entries: list[Entry], output: Path, alone: bool, dry_run: bool) -> None:
         self.output = output
         self.alone = alone
@@ -28,9 +30,13 @@ class Experiment:
 
     def unread_keys(self) -> set[str]:
         """Those that the user set and no run reads. Each run's log names its own."""
-        standings = [standing for standing in self.standings.values() if standing.config]
-        read = {key for s in standings if s.config for key in s.config.request.own_keys - s.unread_keys}
-        return set() if self.queued else {key for standing in standings for key in standing.unread_keys} - read
+        unread: set[str] = set()
+        read: set[str] = set()
+        for standing in self.standings.values():
+            if standing.config:
+                unread |= standing.unread_keys
+                read |= standing.config.request.own_keys - standing.unread_keys
+        return set() if self.queued else unread - read  # A run in the queue may read them.
 
     def run_here(self, environments: list[dict[str, str]]) -> None:
         """In rounds, since a run may start from the weights of another."""
@@ -44,9 +50,7 @@ class Experiment:
                     standing.failure = failures.get(key) or standing.failure or changed
             for standing in held:
                 self._look_again(standing.entry.key)
-        for standing in self.held():
-            if not self.queued:
-                standing.failure = f"the run that it starts from, {standing.entry.start}, has not been trained."
+        self._give_up_held_runs()
 
     def submit(self, parameters: dict[str, Any]) -> None:
         """A failure is reported once. Only the call after that tries again, unless the run has been changed."""
@@ -56,6 +60,7 @@ class Experiment:
         for job in self._jobs(self._next_round(), 1):
             number = slurm.submit(job, parameters)
             self.queued |= {order.key: number for order in job.orders}
+        self._give_up_held_runs()
 
     def script(self, slots: int) -> Iterator[str]:
         """Shell lines that would do the same, with comments on what needs none."""
@@ -70,7 +75,9 @@ class Experiment:
                 yield f"# {folder} is out of date: {'; '.join(standing.outdated_by)}."
             elif not (standing.missing or standing.moves):
                 yield f"# {folder} is up to date."
-            for old, new in standing.moves if not standing.failure and standing not in held else ():
+            if standing.failure or standing in held:
+                continue
+            for old, new in standing.moves:
                 yield f"{shlex.join(['mkdir', '-p', str(new.parent)])} && {shlex.join(['mv', str(old), str(new)])}"
         for key, number in self.queued.items():
             yield f"# {key} is with SLURM job {number}."
@@ -106,6 +113,11 @@ class Experiment:
                 self._look_again(standing.entry.key)
             held = self.held()
         return [standing for standing in self._due() if standing not in held]
+
+    def _give_up_held_runs(self) -> None:
+        """Unless the cluster is still at work, the runs that they wait for have failed."""
+        for standing in self.held() if not self.queued else ():
+            standing.failure = f"the run that it starts from, {standing.entry.start}, has not been trained."
 
     def _look_again(self, key: str) -> Standing:
         self.standings[key] = standing_of(self.standings[key].entry, self.catalog, self.output)

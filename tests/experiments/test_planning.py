@@ -1,5 +1,6 @@
 """--grid, --dry-run, --gpus, --metrics, and the knee."""
 
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ from sgg_plugins.errors import UserError
 from sgg_plugins.experiments import local
 from tests import support
 from tests.experiments.comparing import FAULTY, assert_same_run, command, compare, job_sizes, rows, run_folder, table
-from tests.support import HEAD
+from tests.support import HEAD, PROJECT
 
 pytestmark = pytest.mark.usefixtures("jobs_in_process")
 KNEE = "TEST.ADJUSTMENT_KNEE"
@@ -140,3 +141,16 @@ def test_a_shared_job_is_split_so_that_no_slot_is_idle(shapes, capsys):
 def test_mistakes(shapes, error, arguments, message):
     assert message in error(*command(shapes, "HLNetPredictor", *arguments))
     assert not Path("out").exists()
+
+
+@pytest.mark.host
+def test_the_manuals_commands_can_be_planned(capsys):
+    page = (PROJECT / "docs" / "compare.md").read_text(encoding="utf-8").replace("\\\n", "")
+    Path("configs").symlink_to(PROJECT / "configs")
+    runs = []
+    for line in re.findall(r"^sgg-plugins compare (?!output/)(.*)", page, re.MULTILINE):
+        words = [name for word in shlex.split(line) for name in (Path().glob(word) if "*" in word else [word])]
+        place = words.index("--config-file")
+        assert support.cli("compare", *words[:place], "--dry-run", *words[place:]) == 0
+        runs.append(capsys.readouterr().out.count("sgg-plugins train"))
+    assert runs == [3 * 2 * 3, 1 + 2 * 2, 2 * 5, 8 * 3]

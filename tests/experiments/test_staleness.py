@@ -157,3 +157,12 @@ def test_reporting_a_folder_imports_no_plugin(shapes, output, fresh_registries):
     output(support.cli, "compare", "run", "--output", "out", "--set", "MODEL.DEVICE", "cpu")
     output(compare, shapes, "run", "FrequencyPredictor", settings=("SOLVER.BASE_LR", 1))
     assert list(table()) == ["Faulty", "Frequency"] and not Path("imported").exists()
+
+
+def test_a_run_whose_source_fails_is_not_shown(shapes, capsys):
+    Path("tuned.yaml").write_text(f"MODEL.WEIGHT: {run_folder('base')}")
+    Path("base.yaml").write_text("SEED: 0")
+    assert compare(shapes, "base.yaml", "tuned.yaml", "FrequencyPredictor") == 0
+    Path("base.yaml").write_text("MODEL.WEIGHT: nowhere.pth")
+    assert compare(shapes, "base.yaml", "tuned.yaml", "FrequencyPredictor") == 1
+    assert "has not been trained" in capsys.readouterr().err and list(table()) == ["Frequency"]
