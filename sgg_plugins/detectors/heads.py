@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
@@ -20,6 +21,7 @@ Shape = tuple[int, int]  # an image's height and width
 Target = dict[str, Tensor]  # its true "boxes" and "labels"
 
 _ASPECT_RATIOS = (0.4, 1.0, 2.5)
+_TRAINING_PROPOSALS = 200
 _BINS = 6  # along each side of a box with its surroundings
 _SURROUNDINGS = 1.5  # their size, as a multiple of the box's
 _PLACE_FEATURES = 8
@@ -35,7 +37,8 @@ class Heads(nn.Module):
         channels = backbone.out_channels
         width = min(settings.width, 8 * channels)  # The three channels of `pixels` need no more.
         self.stride = round(1 / backbone.scales[0])
-        self.narrow = nn.Sequential(nn.Conv2d(channels, width, 1), nn.ReLU())
+        self.zoom = settings.zoom
+        self.narrow = nn.Sequential(nn.Conv2d(channels, width, 1), nn.ReLU(), nn.Dropout(settings.dropout))
         anchors = CentredAnchors(settings.anchor_sizes, backbone.offset + 0.5)
         self.rpn = RegionProposalNetwork(
             anchors,
@@ -44,8 +47,8 @@ class Heads(nn.Module):
             bg_iou_thresh=0.3,
             batch_size_per_image=256,
             positive_fraction=0.5,
-            pre_nms_top_n=dict.fromkeys(("training", "testing"), 4 * settings.proposals),
-            post_nms_top_n=dict.fromkeys(("training", "testing"), settings.proposals),
+            pre_nms_top_n={"training": 4 * _TRAINING_PROPOSALS, "testing": 4 * settings.proposals},
+            post_nms_top_n={"training": _TRAINING_PROPOSALS, "testing": settings.proposals},
             nms_thresh=0.7,
         )
         regions = Regions(channels, max(width // 2, 1), 2 * settings.width, settings.dropout)
@@ -64,16 +67,19 @@ class Heads(nn.Module):
         )
 
     def losses(self, maps: Maps, shapes: list[Shape], targets: list[Target]) -> dict[str, Tensor]:
+        if self.zoom > 1:
+            maps, shapes, targets = zoomed(maps, shapes, targets, self.zoom)
         proposals, rpn_losses = self._propose(maps, shapes, targets)
         return rpn_losses | self.roi_heads(maps.pyramid, proposals, shapes, targets)[1]
 
-    def boxes(self, maps: Maps, shapes: list[Shape]) -> list[Tensor]:
-        """Each image's proposals, moved to where the RoI heads want them."""
+    def find(self, maps: Maps, shapes: list[Shape]) -> list[tuple[Tensor, Tensor]]:
+        """Each image's proposals, moved to where the RoI heads want them, and their class logits."""
         proposals, _ = self._propose(maps, shapes, None)
-        _, moves = self.predict(maps, shapes, proposals)
+        logits, moves = self.predict(maps, shapes, proposals)
         moved = self.roi_heads.box_coder.decode_single(moves[:, :4], torch.cat(proposals))
-        per_image = moved.split([len(boxes) for boxes in proposals])
-        return [clip_boxes_to_image(boxes, shape) for boxes, shape in zip(per_image, shapes)]
+        counts = [len(boxes) for boxes in proposals]
+        per_image = zip(moved.split(counts), logits.split(counts), shapes)
+        return [(clip_boxes_to_image(boxes, shape), own_logits) for boxes, own_logits, shape in per_image]
 
     def predict(self, maps: Maps, shapes: list[Shape], boxes: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Class logits [R, K] and coded moves [R, 4 K] of the boxes of all images."""
@@ -94,6 +100,24 @@ class Heads(nn.Module):
             for name, loss in own.items():
                 losses[name] += loss / len(shapes)
         return proposals, dict(losses)
+
+
+def zoomed(
+    maps: Maps, shapes: list[Shape], targets: list[Target], most: float
+) -> tuple[Maps, list[Shape], list[Target]]:
+    """Each map and its boxes, scaled by a random factor from 1 / `most` to `most`. The backbone need not run again."""
+    corner = maps.offset + 0.5 - 0.5 / maps.scales[0]  # Where the first cell begins, which is the point that stays.
+    images, new_shapes, new_targets = [], [], []
+    for (level,), (height, width), target in zip(maps.images, shapes, targets):
+        factor = most ** (2 * torch.rand(()).item() - 1)
+        rows, columns = (max(round(factor * cells), 1) for cells in level.shape[1:])
+        down, across = rows / level.shape[1], columns / level.shape[2]
+        boxes = target["boxes"]
+        boxes = (boxes - corner) * boxes.new_tensor([across, down, across, down]) + corner
+        images.append([F.interpolate(level[None], (rows, columns), mode="bilinear")[0]])
+        new_shapes.append((round(height * down), round(width * across)))
+        new_targets.append(target | {"boxes": boxes})
+    return Maps(images, maps.scales, maps.offset), new_shapes, new_targets
 
 
 class CentredAnchors(AnchorGenerator):

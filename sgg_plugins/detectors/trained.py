@@ -58,31 +58,28 @@ class TrainedDetector(Detector):
             return self.heads.predict(maps, _shapes(samples), [_exclusive(own) for own in boxes])[0]
 
     def find(self, maps: Maps, samples: Sequence[Sample], training: bool) -> list[Found]:
-        """The boxes are classified once they have been moved, which ranks well-placed ones higher."""
         with torch.autocast(self.device.type, enabled=False):
-            boxes = [_inclusive(own) for own in self.heads.boxes(maps, _shapes(samples))]
-        with_truth = training and self.add_true_boxes
-        if with_truth:
-            boxes = [torch.cat([self._tensor(sample.boxes), own]) for sample, own in zip(samples, boxes)]
-        all_logits = self.classify(maps, samples, boxes).split([len(own) for own in boxes])
+            images = [
+                self._best(_inclusive(boxes), logits) for boxes, logits in self.heads.find(maps, _shapes(samples))
+            ]
+        if training and self.add_true_boxes:
+            true_boxes = [self._tensor(sample.boxes) for sample in samples]
+            true_logits = self.classify(maps, samples, true_boxes).split([len(boxes) for boxes in true_boxes])
+            for image, sample in enumerate(samples):
+                labels = self._tensor(sample.scene.labels)
+                truth = true_boxes[image], true_logits[image], labels, torch.ones_like(labels, dtype=torch.float32)
+                images[image] = tuple(torch.cat(parts) for parts in zip(truth, images[image]))
+        # With a box for each class, the late NMS applies to the labels that a predictor gives.
+        return [
+            Found(boxes, logits, labels, scores, boxes[:, None].expand(-1, self.num_objects, 4))
+            for boxes, logits, labels, scores in images
+        ]
 
-        images = []
-        for sample, own, logits in zip(samples, boxes, all_logits):
-            true_labels = self._tensor(sample.scene.labels if with_truth else sample.scene.labels[:0])
-            first = len(true_labels)
-            rows, labels, scores = best_detections(
-                own[first:],
-                logits[first:].softmax(1),
-                self.settings.score_thresh,
-                self.settings.nms,
-                self.settings.detections_per_img,
-            )
-            rows = torch.cat([torch.arange(first, device=self.device), rows + first])
-            labels = torch.cat([true_labels, labels])
-            scores = torch.cat([scores.new_ones(first), scores])
-            per_class = own[rows, None].expand(-1, self.num_objects, 4)  # so that the late NMS applies to new labels
-            images.append(Found(own[rows], logits[rows], labels, scores, per_class))
-        return images
+    def _best(self, boxes: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
+        """Boxes, logits, labels and scores."""
+        limits = self.settings.score_thresh, self.settings.nms, self.settings.detections_per_img
+        rows, labels, scores = best_detections(boxes, logits.softmax(1), *limits)
+        return boxes[rows], logits[rows], labels, scores
 
 
 def best_detections(

@@ -87,7 +87,7 @@ def recipe_of(config: Config) -> dict[str, Any]:
     if config.host_backbone:
         own = [f"SOLVER.{name}" for name in _OF_THE_HOSTS_SOLVER] + ["MODEL.WEIGHT"]
     else:
-        own = [key for key in config.values if key.startswith(OWN) and key != f"{OWN}HOST_RECIPE"]
+        own = [key for key in config.values if key.startswith(OWN) and not key.endswith(("HOST_RECIPE", "PROPOSALS"))]
     return recipe | {key: config.values[key] for key in own}
 
 

@@ -44,11 +44,12 @@ class TrainedDetectorSettings:
 
     width: int = setting(128, "channels of the RPN; the RoI layers are twice as wide", low=1, read_if=_own_heads)
     anchor_sizes: tuple[int, ...] = setting(
-        (24, 48, 80, 128, 200, 320), "in pixels of the scaled image", low=1, read_if=_own_heads
+        (16, 28, 48, 80, 128, 200, 320), "in pixels of the scaled image", low=1, read_if=_own_heads
     )
-    proposals: int = setting(200, "of the RPN, for each image", Role.BOTH, low=1, read_if=_own_heads)
-    dropout: float = _of_its_training(0.2, "in the RoI layers", low=0, high=1)
-    epochs: int = _of_its_training(12, "under a cosine schedule", low=1)
+    proposals: int = setting(500, "of the RPN, for each tested image", Role.BOTH, low=1, read_if=_own_heads)
+    dropout: float = _of_its_training(0.2, "in the RPN and the RoI layers", low=0, high=1)
+    zoom: float = _of_its_training(1.4, "scale each map at random, by up to this factor either way", low=1, high=4)
+    epochs: int = _of_its_training(20, "under a cosine schedule", low=1)
     ims_per_batch: int = _of_its_training(4, "images of a step", low=1)
     base_lr: float = _of_its_training(0.002, "of AdamW", low=0)
     weight_decay: float = _of_its_training(0.1, "of AdamW", low=0)

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from sgg_plugins.config.loading import resolve
 from sgg_plugins.data import layout
+from sgg_plugins.detectors.heads import zoomed
+from sgg_plugins.detectors.maps import Maps
 from sgg_plugins.detectors.trained import best_detections
 from sgg_plugins.engine import detector_training, runtime
 from sgg_plugins.structures import box_iou
@@ -154,6 +156,19 @@ def test_the_choice_of_detections_against_plain_loops(seed, count, limit):
                 best[row] = max(best.get(row, (0,)), (probabilities[row, label], label, row))
     rows, labels, scores = best_detections(torch.tensor(boxes), torch.tensor(probabilities), 0.1, 0.3, limit)
     assert list(zip(scores.tolist(), labels.tolist(), rows.tolist())) == sorted(best.values(), reverse=True)[:limit]
+
+
+@given(st.sampled_from([0, 3.5]), st.integers(0, 100))
+def test_a_zoomed_box_covers_what_it_covered(offset, seed):
+    torch.manual_seed(seed)
+    places = torch.stack(torch.meshgrid(torch.arange(9.0), torch.arange(13.0), indexing="ij"))
+    box = torch.tensor([[30.0, 25.0, 61.0, 44.0]])
+    maps = Maps([[places]], [1 / 8], offset)
+    other, _, (target,) = zoomed(maps, [(72, 104)], [{"boxes": box}], 1.5)
+    before, after = (
+        m.pyramid.pool(b - 0.5, torch.tensor([0]), 2, 2) for m, b in ((maps, box), (other, target["boxes"]))
+    )
+    torch.testing.assert_close(before, after)
 
 
 def test_the_manuals_detector_in_one_file(shapes):
