@@ -125,7 +125,7 @@ class TimmBackbone(OneMapBackbone):
 
     def __init__(self, config: Config, pretrained: bool) -> None:
         name = config.model.backbone.conv_body.removeprefix("timm/")
-        body = build_body(name, config.model.backbone.stride, pretrained)
+        body = build_body(name, config.model.backbone, pretrained)
         super().__init__(config, body.stride)
         self.name = name
         self.body = body.network

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sgg_plugins.errors import UserError, did_you_mean
 from sgg_plugins.models import cpu_routes
-from sgg_plugins.settings.detector import USUAL_STRIDE
+from sgg_plugins.settings.detector import USUAL_STRIDE, BackboneSettings
 
 # How timm frees a transformer from the image size that it was trained at: Swins know the first, and ViTs the second.
 _ANY_SIZE: tuple[dict[str, Any], ...] = ({"strict_img_size": False}, {"dynamic_img_size": True})
@@ -18,11 +18,11 @@ class Body:
     network: Any  # from normalised images to a list of one map
     stride: int
     channels: int
-    is_vit: bool
+    is_vit: bool  # whether it gives a ViT's last block
     trained_size: tuple[int, int] | None  # height and width, for a model with position embeddings or windows
 
 
-def build_body(name: str, wanted_stride: int, pretrained: bool) -> Body:
+def build_body(name: str, settings: BackboneSettings, pretrained: bool) -> Body:
     import timm  # Slow to import.
 
     if not timm.is_model(name):
@@ -35,10 +35,15 @@ def build_body(name: str, wanted_stride: int, pretrained: bool) -> Body:
         raise UserError(f"timm {timm.__version__} cannot build {name} as a backbone: {error}") from None
 
     strides = outline.feature_info.reduction()
-    stride = _chosen_stride(name, strides, wanted_stride)
+    stride = _chosen_stride(name, strides, settings.stride)
     is_vit = len(set(strides)) == 1 and hasattr(getattr(outline, "model", None), "forward_intermediates")
     stage = max(index for index, value in enumerate(strides) if value == stride)
     channels = outline.feature_info.channels()[stage]
+    if is_vit and settings.vit_block:  # It is then taken like a stage of any other model.
+        if settings.vit_block > (depth := len(outline.feature_info)):
+            raise UserError(f"MODEL.BACKBONE.VIT_BLOCK must be at most {depth} for timm/{name}.")
+        stage = settings.vit_block - 1
+        is_vit = False
     del outline
 
     if pretrained and not (card and card.has_weights):

@@ -18,6 +18,12 @@ class BackboneSettings:
         low=1,
         read_if=lambda c: c.has_pixels and not c.host_backbone,
     )
+    vit_block: int = setting(
+        0,
+        "above 0: a ViT gives this block, without the final norm and the half-cell shift",
+        low=0,
+        read_if=lambda c: c.model.backbone.conv_body.startswith("timm/"),
+    )
 
 
 @dataclass(frozen=True)

@@ -70,12 +70,15 @@ def test_a_vit_gives_its_last_block_after_the_final_norm(fast):
         torch.testing.assert_close(model(image)[0][0].flatten(1).T, standardised(tokens), atol=1e-4, rtol=0)
 
 
-def test_a_swin_at_its_own_size_is_timms_plain_one():
-    model, image = backbone("swin_tiny_patch4_window7_224"), torch.rand(1, 3, 224, 224)
-    plain = timm.create_model("swin_tiny_patch4_window7_224", features_only=True, out_indices=(2,)).eval()
+@pytest.mark.parametrize(("name", "size"), [("swin_tiny_patch4_window7_224", 224), ("test_vit", 160)])
+def test_at_its_own_size_a_stage_or_block_is_timms_plain_one(name, size):
+    model, image = backbone(name, "MODEL.BACKBONE.VIT_BLOCK", 3), torch.rand(1, 3, size, size)
+    plain = timm.create_model(name, features_only=True, out_indices=(2,)).eval()
     plain.load_state_dict(model.body.state_dict())
-    expected = standardised(plain((image - model.mean) / model.std)[0])
+    (cells,) = plain((image - model.mean) / model.std)
+    expected = standardised(cells.permute(0, 2, 3, 1) if name == "test_vit" else cells)
     torch.testing.assert_close(model(image)[0].permute(0, 2, 3, 1), expected)
+    assert model.offset == 0
 
 
 def test_each_error_names_its_cause(monkeypatch):
@@ -85,6 +88,8 @@ def test_each_error_names_its_cause(monkeypatch):
         backbone("resnet18.no_such_tag")
     with pytest.raises(UserError, match=r"STRIDE must be one of \[16\]"):
         backbone("test_vit", "MODEL.BACKBONE.STRIDE", 8)
+    with pytest.raises(UserError, match="VIT_BLOCK must be at most 6"):
+        backbone("test_vit", "MODEL.BACKBONE.VIT_BLOCK", 7)
     with pytest.raises(UserError, match=r"made for images of \[224, 224\]"):
         backbone("beit_base_patch16_224")(torch.rand(1, 3, 32, 48))
 
