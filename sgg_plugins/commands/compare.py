@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from sgg_plugins import reports
+from sgg_plugins.engine.results import stored_result
 from sgg_plugins.errors import UserError
 from sgg_plugins.experiments import local, slurm
 from sgg_plugins.experiments.entries import Entry
@@ -48,7 +49,7 @@ def _baseline(asked: str | None, entries: list[Entry]) -> str | None:
 def _report(experiment: Experiment, baseline: str | None, arguments: Namespace) -> int:
     held = experiment.held()
     standings = list(experiment.standings.values())
-    runs = [run for standing in standings if standing not in held for run in _runs(standing, bool(arguments.grid))]
+    runs = [run for standing in standings if standing not in held for run in _runs(standing, arguments.metrics)]
     failures = [f"{s.entry.label} failed in {s.entry.folder}: {s.failure}" for s in standings if s.failure]
     for failure in failures:
         print(failure, file=sys.stderr)
@@ -62,6 +63,8 @@ def _report(experiment: Experiment, baseline: str | None, arguments: Namespace) 
         comparison = reports.Comparison.of(runs, baseline, warnings, arguments.metrics)
         reports.write_report(comparison, arguments.output)
         reports.print_table(comparison)
+        if arguments.grid:
+            print(f"The validation score is {_ranking_metric(arguments.metrics, runs[0])}.")
         print(f"Wrote report.html, table.md, table.tex, table.csv and plots/ to {arguments.output}.")
     elif waiting:
         print(*waiting)
@@ -70,21 +73,24 @@ def _report(experiment: Experiment, baseline: str | None, arguments: Namespace) 
     return 1 if failures else 0
 
 
-def _runs(standing: Standing, in_a_sweep: bool) -> Iterator[reports.Run]:
+def _runs(standing: Standing, metrics: list[str] | None) -> Iterator[reports.Run]:
     entry = standing.entry
     for test, folder in zip(entry.tests, standing.results):
-        if folder is None or standing.moves:
+        if folder is None or standing.moves or not test.shown:
             continue
         try:
             run = reports.Run.read(folder, entry.label, test.grid, standing.notes)
         except UserError as error:  # One damaged folder must not cost the whole table.
             standing.failure = str(error)
             continue
-        if in_a_sweep and run.fold is not None:  # A held-out fold is validation data.
-            run.result["run"]["validation"] = run.result["metrics"][
-                "score_wtd" if run.result["protocol"] == "oi" else "R@100"
-            ]
+        on_validation = None if test.ranked_by is None else standing.results[test.ranked_by]
+        scores = stored_result(on_validation)["metrics"] if on_validation else {}
+        run.result["run"]["validation"] = scores.get(_ranking_metric(metrics, run))
         yield run
+
+
+def _ranking_metric(metrics: list[str] | None, run: reports.Run) -> str:
+    return metrics[0] if metrics else "score_wtd" if run.result["protocol"] == "oi" else "R@100"
 
 
 def _in_one_line(failure: str) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sgg_plugins.settings.config import Config
+
 Values = dict[str, str]  # by config key, as typed
 STRENGTH, KNEE = "TEST.LOGIT_ADJUSTMENT", "TEST.ADJUSTMENT_KNEE"
 
@@ -13,6 +15,8 @@ class Test:
 
     values: Values  # what it sets besides the run's own options
     grid: Values  # its place in a sweep
+    shown: bool = True  # If not, it only ranks another test.
+    ranked_by: int | None = None  # the place, among the entry's tests, of the same test on the validation split
 
 
 @dataclass
@@ -25,7 +29,6 @@ class Entry:
     values: Values
     trains: bool  # If not, it was given as a finished run.
     tests: list[Test]
-    with_validation: bool = False  # whether its results need a validation score
     start: Path | None = None  # the weights that training starts from
     notes: list[str] = field(default_factory=list)
 
@@ -60,6 +63,16 @@ class Entry:
             if test not in tests:  # A sweep over the knee has one plain test.
                 tests.append(test)
         self.tests = tests
+
+    def add_validation(self, config: Config) -> None:
+        """For a sweep, repeat each test on the validation split."""
+        is_on_it = (config.test_name,) == config.datasets.val  # So is a held-out fold.
+        if is_on_it:
+            self.notes.append("The sweep is ranked on the images that it reports, which flatters its best row.")
+        for place, test in enumerate(list(self.tests)):
+            test.ranked_by = place if is_on_it else len(self.tests)
+            if not is_on_it:
+                self.tests.append(Test(test.values | {"DATASETS.TO_TEST": "val"}, test.grid, shown=False))
 
 
 def words(values: Values) -> list[str]:

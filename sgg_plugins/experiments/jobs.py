@@ -23,14 +23,13 @@ class Order:
     files: list[str]
     training: list[str] | None  # None if the run is trained already
     tests: list[list[str]]
-    with_validation: bool
 
     @classmethod
     def of(cls, standing: Standing) -> "Order":
         entry = standing.entry
         training = entry.options() if standing.must_train else None
         tests = [entry.options(test) for test in standing.missing]
-        return cls(entry.key, f"{entry.label} in {entry.folder}", entry.files, training, tests, entry.with_validation)
+        return cls(entry.key, f"{entry.label} in {entry.folder}", entry.files, training, tests)
 
     def commands(self) -> list[str]:
         """The single commands that would do the same."""

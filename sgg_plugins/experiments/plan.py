@@ -164,14 +164,15 @@ def _to_train(model: _Model, arguments: Namespace) -> Iterator[Entry]:
         entry = Entry(
             model.label, folder, model.files, values, True, _tests(point, of_tests, arguments.logit_adjustment)
         )
-        entry.with_validation = bool(arguments.grid) and not config.datasets.folds
-        if entry.with_validation and config.val_name is None:
+        if arguments.grid and not (config.val_name or config.datasets.folds):
             raise UserError("--grid ranks by the validation score, so it needs SOLVER.TO_VAL True, or --folds.")
         if config.model.weight:
             entry.start = Path(config.model.weight).expanduser().resolve()
         for test in entry.tests:
             resolve(entry.files, entry.options(test))
         entry.place_the_knee(config.test.logit_adjustment, config.test.adjustment_knee)
+        if arguments.grid:
+            entry.add_validation(config)
         yield entry
 
 
@@ -218,14 +219,16 @@ def _finished(
     label = label or short_name(stored_result(folder).get("predictor") or folder.name)
     tests = _tests({}, grid, arguments.logit_adjustment)
     entry = Entry(label, folder, [str(folder / CONFIG_FILE)], changes, False, tests)
-    entry.with_validation = bool(grid) and not saved.values.get("DATASETS.FOLDS")
     if noted := [key for key in kept if saved.is_fixed(key)]:
         entry.notes.append(f"As a finished run it keeps its own {some(noted)}.")
     if finished.asks_for_a_test(entry):
-        options = resolve(entry.files, entry.options()).test
+        config = resolve(entry.files, entry.options())
+        options = config.test
         for test in tests:
             resolve(entry.files, entry.options(test))
         entry.place_the_knee(options.logit_adjustment, options.adjustment_knee)
         if options.adjustment_knee and not options.logit_adjustment and KNEE not in changes:
             entry.values[KNEE] = "0"  # Version 0.1.0 saved a knee that it did not use.
+        if grid:
+            entry.add_validation(config)
     return entry

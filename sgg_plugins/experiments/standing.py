@@ -138,7 +138,7 @@ def _take_up(standing: Standing, state: Checkpoint, folder: Path, catalog: Catal
     standing.must_train = bool(goes_on) or not state.finished
     if not standing.must_train:
         wanted = _identities(standing.entry, state, catalog)
-        standing.results = [_current(folder, one, standing.entry.with_validation) for one in wanted]
+        standing.results = [_current(folder, one) for one in wanted]
 
 
 def _schedule(config: Config, state: Checkpoint, catalog: Catalog) -> Schedule:
@@ -155,16 +155,15 @@ def _identities(entry: Entry, state: Checkpoint, catalog: Catalog) -> list[dict[
     return [result_identity(config, state, weights, identity.code_of(config), catalog) for config in configs]
 
 
-def _current(run_folder: Path, wanted: dict[str, str], with_validation: bool) -> Path | None:
+def _current(run_folder: Path, wanted: dict[str, str]) -> Path | None:
     folder = find_result(run_folder, wanted)
     if folder is None:
         return None
-    result = stored_result(folder)
     try:
-        read_outcomes(folder, result)
+        read_outcomes(folder, stored_result(folder))
     except UserError:  # It is cut off or missing, and testing again mends that.
         return None
-    return None if with_validation and result["run"]["validation"] is None else folder
+    return folder
 
 
 def _look_at_finished_run(standing: Standing, catalog: Catalog) -> None:
@@ -179,8 +178,8 @@ def _look_at_finished_run(standing: Standing, catalog: Catalog) -> None:
     standing.config = identity.as_begun(config, state)
     own = stored_result(entry.folder).get("run", {})
     for number, (test, wanted) in enumerate(zip(entry.tests, _identities(entry, state, catalog))):
-        standing.results[number] = _current(entry.folder, wanted, entry.with_validation)
-        if standing.results[number] or entry.with_validation:
+        standing.results[number] = _current(entry.folder, wanted)
+        if standing.results[number]:
             continue
         if "identity" not in own:  # Version 0.1.0 did not record it.
             is_plain = not finished.asks_for_a_test(replace(entry, tests=[test]))

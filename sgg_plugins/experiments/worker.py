@@ -111,15 +111,15 @@ class _Worker:
                     tasks[run] = task
                     sizes.append(_BYTES_PER_PARAMETER * run.model.count_trainable())
             for group in _sharing(list(tasks)):
-                self._work(group, [tasks[run] for run in group], runtime)
+                self._work(group, tasks[group[0]].trains, runtime)
         return [*unopened, *((task, run.error) for run, task in tasks.items())]
 
-    def _work(self, group: list[Run], tasks: list[_Task], runtime: Runtime) -> None:
+    def _work(self, group: list[Run], trains: bool, runtime: Runtime) -> None:
         try:
-            if tasks[0].trains:
+            if trains:
                 train_together(group, self.catalog, runtime)
             else:
-                test_together(group, self.catalog, runtime, any(task.order.with_validation for task in tasks))
+                test_together(group, self.catalog, runtime)
         except Exception as error:  # in what they share: the data or the detector
             for run in alive(group):
                 run.error = error

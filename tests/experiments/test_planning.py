@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from sgg_plugins.data import layout
 from sgg_plugins.errors import UserError
 from sgg_plugins.experiments import local
 from tests import support
@@ -18,16 +19,25 @@ KNEE = "TEST.ADJUSTMENT_KNEE"
 
 
 def test_a_sweep_is_ranked_by_validation(shapes):
-    rates = "SOLVER.BASE_LR=0,0.3"
-    assert compare(shapes, "HLNetPredictor", "--grid", rates, "TEST.LOGIT_ADJUSTMENT=3,0") == 0
+    root = shutil.copytree(shapes, Path("data").absolute())
+
+    def sweep(metric, *arguments):
+        grid = "SOLVER.BASE_LR=0,0.3", "TEST.LOGIT_ADJUSTMENT=3,0"
+        assert compare(root, "HLNetPredictor", "--grid", *grid, *arguments) == 0
+        scores = [float(row["validation"]) for row in rows()]
+        assert len(scores) == 4 and scores == sorted(scores, reverse=True) and scores[0] > scores[-1]
+        for row in rows():
+            folder = run_folder("HLNet", f"predcls-seed0-SOLVER.BASE_LR_{row['SOLVER.BASE_LR']}")
+            options = ["DATASETS.TEST", "demo_val", "TEST.LOGIT_ADJUSTMENT", row["TEST.LOGIT_ADJUSTMENT"]]
+            on_validation = support.result(support.tested(["--config-file", folder / "config.yml", *options]))
+            assert float(row["validation"]) == pytest.approx(on_validation["metrics"][metric])
+        return scores
+
+    before = sweep("R@100")
     assert job_sizes() == [2]
-    scores = [float(row["validation"]) for row in rows()]
-    assert len(scores) == 4 and scores == sorted(scores, reverse=True) and scores[0] > scores[-1]
-    for row in rows():
-        folder = run_folder("HLNet", f"predcls-seed0-SOLVER.BASE_LR_{row['SOLVER.BASE_LR']}")
-        options = ["DATASETS.TEST", "demo_val", "TEST.LOGIT_ADJUSTMENT", row["TEST.LOGIT_ADJUSTMENT"]]
-        on_validation = support.result(support.tested(["--config-file", folder / "config.yml", *options]))
-        assert float(row["validation"]) == pytest.approx(on_validation["metrics"]["R@100"])
+    sweep("mR@20", "--metrics", "mR@20", "R@20")
+    layout.write_split(root, "val", support.read_records(root, "val")[:-1])
+    assert sweep("R@100") != before
 
 
 def test_a_baseline_is_not_swept_over_keys_that_it_lacks(shapes, trained):
@@ -44,13 +54,14 @@ def test_a_baseline_is_not_swept_over_keys_that_it_lacks(shapes, trained):
 def test_a_sweep_over_folds_is_ranked_by_them(shapes):
     assert compare(shapes, "FrequencyPredictor", "--folds", 2, "--grid", "TEST.LOGIT_ADJUSTMENT=3,0") == 0
     assert len(rows()) == 2 and all(row["validation"] == row["R@100"] for row in rows())
+    assert "flatters its best row" in Path("out/report.html").read_text()
 
 
 def test_each_test_of_a_run_has_its_own_precision(trained):
     run, alone = (Path(shutil.copytree(trained, name)) for name in ("run", "alone"))
     assert support.cli("compare", run, "--output", "out", "--grid", "DTYPE=float32,bfloat16") == 0
     expected = support.tested(["--config-file", alone / "config.yml", "DTYPE", "bfloat16"])
-    (halved,) = run.glob("results/*")
+    halved = run / "results" / expected.name
     assert (halved / "predictions.jsonl").read_bytes() == (expected / "predictions.jsonl").read_bytes()
 
 
