@@ -11,6 +11,7 @@ from sgg_plugins.data.statistics import Statistics
 from sgg_plugins.data.word_vectors import WordVectors
 from sgg_plugins.detectors.backbones import Backbone
 from sgg_plugins.detectors.maps import Maps
+from sgg_plugins.host.additions import Additions
 from sgg_plugins.host.building import Sources, host_config, using
 from sgg_plugins.host.detector import box_list
 from sgg_plugins.host.fast_forms import Levels, accelerate
@@ -97,6 +98,8 @@ class HostPredictor(Predictor):
         if config.frozen_appearance_dim:
             width = self.relation.box_feature_extractor.out_channels
             self.relation.box_feature_extractor = _FromAppearance(config.frozen_appearance_dim, width)
+        if config.head.extras.geometry or config.head.extras.dropout:
+            self.relation.additions = Additions(self.relation, config.head.extras)
         if config.fast_routes:
             accelerate(self)
         if self.sees_maps and backbone.offset:

@@ -40,6 +40,11 @@ class MaskEncoder(nn.Module):
         return self.layers(box_ops.pair_masks(box_pairs, MASK_SIZE))
 
 
+def geometry_layers(width: int) -> nn.Sequential:
+    """The MLP of EXTRAS.GEOMETRY, from `pair_geometry` [M, 24] to [M, D]."""
+    return nn.Sequential(nn.Linear(box_ops.PAIR_GEOMETRY_DIM, width), nn.ReLU(), nn.Linear(width, width))
+
+
 @dataclass(frozen=True)
 class Features:
     nodes: Tensor  # [O, D]: x_i
@@ -66,10 +71,7 @@ class FeatureEncoder(nn.Module):
         self.node = nn.Linear(task.appearance_dim + task.word_vectors.shape[1] + box_ops.BOX_GEOMETRY_DIM, width)
         self.union = nn.Linear(task.appearance_dim, width) if task.map_channels else None
         self.masks = MaskEncoder(mask_channels or task.mask_channels, width)
-        self.geometry = None
-        if extras.geometry:
-            hidden = nn.Linear(box_ops.PAIR_GEOMETRY_DIM, width)
-            self.geometry = nn.Sequential(hidden, nn.ReLU(), nn.Linear(width, width))
+        self.geometry = geometry_layers(width) if extras.geometry else None
         self.dropout = nn.Dropout(extras.dropout)
 
     def forward(self, objects: Objects) -> Features:

@@ -29,10 +29,8 @@ def _focal(config: Any) -> bool:
 class Extras:
     """Additions that neither paper has. The defaults switch them off."""
 
-    geometry: bool = setting(False, "add an MLP on relative box geometry to B_ij", read_if=_ours)
-    dropout: float = setting(
-        0.0, "on features and before the predicate classifier", TRAINING, low=0, high=1, read_if=_ours
-    )
+    geometry: bool = setting(False, "add an MLP on relative box geometry to B_ij")
+    dropout: float = setting(0.0, "on features and before the predicate classifier", TRAINING, low=0, high=1)
     object_correction: float = setting(
         0.0, "above 0: object logits are the given ones plus this times the model's", low=0, read_if=_classifying
     )

@@ -135,3 +135,12 @@ def test_sgdet_on_perfect_detections_is_predcls(shapes, tmp_path, predictor):
     assert weights["sgdet"].pop("probe.fitted_bonus") > 10  # so that the probe changes no label
     torch.testing.assert_close(weights["predcls"], weights["sgdet"], rtol=0, atol=0)
     assert sgdet["metrics"]["R@50"] == pytest.approx(predcls["metrics"]["R@50"])
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("predictor", ["MotifPredictor", "IMPPredictor", "CausalAnalysisPredictor"])
+def test_the_hosts_predictors_learn_from_the_geometry_too(shapes, predictor):
+    separate = ["BACKEND", "host", f"{HEAD}.CAUSAL.SEPARATE_SPATIAL", predictor == "CausalAnalysisPredictor"]
+    model, detections = detections_of(custom(shapes, "run", "predcls", predictor, *separate))
+    model.head.train()(detections)["loss_rel"].backward()
+    assert model.head.predictor.relation.additions.geometry[0].weight.grad.abs().sum() > 0
