@@ -1,5 +1,6 @@
 """Reading users' text files, and writing files so that a crash never leaves half of one."""
 
+import gc
 import json
 import os
 from collections.abc import Iterator
@@ -22,12 +23,17 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    was_collecting = gc.isenabled()
+    gc.disable()  # On a file of millions of lists, looking for cycles takes longer than parsing.
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(
             f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
         ) from None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 @contextmanager

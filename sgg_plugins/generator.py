@@ -115,7 +115,11 @@ class SceneGraphGenerator:
 
         self._runtime = Runtime.alone(config)
         with computing_as(config, self._runtime.device):
-            model = load_model(Builder(self._runtime.device), config, state, path, counts)
+            try:
+                model = load_model(Builder(self._runtime.device), config, state, path, counts)
+            except UserError as error:
+                hint = "\nIf its classes are not VG150's, give their file with --classes."
+                raise UserError(f"{error}{'' if state.vocabulary or classes else hint}") from None
         model.head.eval()
         code = identity.code_of(config)
         changed = identity.changed_files(identity.recorded_code(state, path.parent), code, also_dropped=False)
@@ -201,7 +205,7 @@ class SceneGraphGenerator:
 
 def _config_of(state: Checkpoint, path: Path, files: list[str], options: Sequence[Any]) -> Config:
     if state.config is not None:
-        config = restore_config(state.config, options, files)
+        config = restore_config(state.config, options, files, state.format_1 is not None)
     elif files:
         config = resolve(files, options)
         if config.values.get("TEST.CUSTUM_EVAL"):  # The host's switch for this very purpose would only hide the labels.

@@ -4,28 +4,30 @@ import hashlib
 import os
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from sgg_plugins.commands.drawing import PICTURE_SUFFIX, draw_all
 from sgg_plugins.data import layout
 from sgg_plugins.data.catalog import NOTHING_DETECTED
 from sgg_plugins.data.detections import read_detections
 from sgg_plugins.data.images import examine, is_image, upright_size, without_suffix
-from sgg_plugins.data.predictions import FILE_NAME, to_line
+from sgg_plugins.data.predictions import FILE_NAME
 from sgg_plugins.data.records import read_records
 from sgg_plugins.engine import checkpoints, folders
 from sgg_plugins.engine.progress import progress_bar
 from sgg_plugins.errors import UserError, some
 from sgg_plugins.evaluation.metrics import METRICS_FILE
-from sgg_plugins.evaluation.ranking import prune
 from sgg_plugins.files import atomic_write, read_json, write_json, write_text
 from sgg_plugins.generator import SceneGraphGenerator
 from sgg_plugins.structures import Scene
 
-RECORD_FILE, TRIPLETS_FILE, PICTURE_SUFFIX = "predict.json", "triplets.txt", ".graph.jpg"
+RECORD_FILE = "predict.json"
+TRIPLETS_FILE = "triplets.txt"
 _NO_ANNOTATIONS = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 3), np.int64)
 
 
@@ -67,24 +69,20 @@ def run(arguments: Namespace) -> None:
 def _write(scenes: dict[str, Scene], generator: SceneGraphGenerator, output: Path, top: int) -> list[str]:
     """Returns what was wrong with the images that failed after all."""
     remarks = [f"With {', '.join(generator.labels)}."] * bool(generator.labels) + generator.notes
-    lines, problems = [*remarks, ""] if remarks else [], []
+    lines = [*remarks, ""] if remarks else []
+    problems = []
     with atomic_write(output / FILE_NAME) as file, progress_bar(shown=True) as progress:
         task = progress.add_task("Predicting", total=len(scenes), status="")
-        for name, scene in scenes.items():
+        for outcome in draw_all(scenes, generator, output, top):
             progress.advance(task)
-            try:
-                graph = generator.for_scene(scene)
-                graph.save_picture(output / f"{name}{PICTURE_SUFFIX}", top)
-            except UserError as error:
-                problems.append(str(error))
-                continue
-            # With given boxes, A@K may ask for any pair.
-            file.write(
-                to_line(prune(graph.prediction, None, graph.nms_iou) if graph.mode == "sgdet" else graph.prediction)
-            )
-            lines += [scene.name, *([f"  {triplet}" for triplet in graph.triplets(top)] or ["  no relation"]), ""]
+            if isinstance(outcome, UserError):
+                problems.append(str(outcome))
+            else:
+                file.write(outcome.record)
+                lines += outcome.lines
     write_text(output / TRIPLETS_FILE, "\n".join(lines))
-    print(*(lines if len(scenes) <= 3 else remarks), sep="\n", end="\n" if remarks or len(scenes) <= 3 else "")
+    for line in lines if len(scenes) <= 3 else remarks:
+        print(line)
     print(f"Wrote {FILE_NAME}, {TRIPLETS_FILE} and a picture per image ({len(scenes) - len(problems)}) to {output}.")
     return problems
 
@@ -117,11 +115,11 @@ def _find_images(given: list[Path]) -> dict[str, Path]:
         if not path.exists():
             raise UserError(f"There is no image or folder {path}.")
         listed = path.suffix.lower() == ".json" and path.is_file()  # as the host's TEST.CUSTUM_PATH may be
-        for file in sorted(path.rglob("*")) if path.is_dir() else _listed_images(path) if listed else [path]:
+        for file in _files_under(path) if path.is_dir() else _listed_images(path) if listed else [path]:
             name = file.relative_to(path).as_posix() if path.is_dir() else file.name
-            if is_image(file) and not (file.is_dir() or name.endswith(PICTURE_SUFFIX) or "/." in f"/{name}"):
+            if is_image(file) and not name.endswith(PICTURE_SUFFIX):
                 found.setdefault(Path(os.path.abspath(file)), name)  # noqa: PTH100  (It keeps links as they are.)
-            elif not file.is_dir():
+            else:
                 skipped.append(name)
     if skipped:
         print(f"Skipped what is not an input image: {some(skipped, 20)}.")
@@ -134,6 +132,16 @@ def _find_images(given: list[Path]) -> dict[str, Path]:
     return {
         without_suffix(name) if uses[without_suffix(name).lower()] == 1 else name: file for file, name in found.items()
     }
+
+
+def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Also behind links to folders, unless a link leads back up. Hidden folders are left out."""
+    above = (*above, folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if not path.is_dir():
+            yield path
+        elif not path.name.startswith(".") and path.resolve() not in above:
+            yield from _files_under(path, above)
 
 
 def _listed_images(path: Path) -> list[Path]:

@@ -63,14 +63,16 @@ def resolve(files: Files, options: Sequence[Any] = (), format_1: Mapping[str, An
     return replace(config, request=replace(config.request, files=names, options=words))
 
 
-def restore_config(saved: Mapping[str, Any], options: Sequence[Any] = (), files: Sequence[str] = ()) -> Config:
+def restore_config(
+    saved: Mapping[str, Any], options: Sequence[Any] = (), files: Sequence[str] = (), format_1: bool = False
+) -> Config:
     """The config stored in a checkpoint. It cannot make the program import a file; only `files` and `options` can."""
     # Its data set and loss may come from plugins too, but predicting needs neither.
     left_out = ("PLUGINS", "PATHS_CATALOG", "MODEL.WEIGHT", "DATASETS.FOLD", f"{HEAD}.LOSS.")
     values = {key: value for key, value in saved.items() if not key.startswith(left_out)}
     values |= {f"DATASETS.{role.upper()}": (f"custom_{role}",) for role in ("train", "val", "test")}
     values["TEST.EVALUATOR"] = "streaming"
-    layers = [layer for name in files for layer in read_layers(find_config(name))]
+    layers = [layer for name in files for layer in read_layers(find_config(name), format_1)]
     return _resolve([Layer(_CHECKPOINT, values), *layers, command_line_layer([str(option) for option in options])])
 
 

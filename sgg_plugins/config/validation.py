@@ -1,6 +1,7 @@
 """Combinations of settings that cannot work, refused before anything is built."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from sgg_plugins.config.keys import EFFECT_TYPE
 from sgg_plugins.data.datasets import dataset_of, parse_name
@@ -14,6 +15,10 @@ from sgg_plugins.settings.head import HEAD
 from sgg_plugins.settings.solver import PLATEAU
 
 _FPN_STRIDE = 32
+_NEVER_EMPTY = (
+    *("MODEL.RPN.ANCHOR_SIZES", "MODEL.RPN.ASPECT_RATIOS", "MODEL.RESNETS.STAGE_WITH_DCN"),
+    *("MODEL.ROI_HEADS.BBOX_REG_WEIGHTS", "MODEL.ROI_BOX_HEAD.POOLER_SCALES"),
+)
 _CAUSAL_CHOICES = {
     f"{HEAD}.CAUSAL.FUSION_TYPE": ("sum", "gate"),
     f"{HEAD}.CAUSAL.CONTEXT_LAYER": ("motifs", "vctree", "vtranse"),
@@ -69,10 +74,30 @@ def _problems(config: Config) -> Iterator[str]:
     has_fpn = config.host_backbone and "FPN" in config.model.backbone.conv_body
     if has_fpn and (divisibility == 0 or divisibility % _FPN_STRIDE):
         yield f"With an FPN, DATALOADER.SIZE_DIVISIBILITY must be a multiple of {_FPN_STRIDE}, not {divisibility}."
+    if config.host_backbone:
+        yield from _detector_problems(config.values)
     for key in ("INPUT.PIXEL_MEAN", "INPUT.PIXEL_STD"):
         values = config.values.get(key, [1, 1, 1])
         if len(values) != 3 or (key.endswith("STD") and min(values) <= 0):
             yield f"{key} must be three numbers, one for each colour, and no deviation may be 0; not {values}."
+
+
+def _detector_problems(values: dict[str, Any]) -> Iterator[str]:
+    """Values on which the host's Faster R-CNN would fail without naming them. Without the host there are none."""
+    if "MODEL.RPN.ANCHOR_SIZES" not in values:
+        return
+    for key in ("MODEL.RPN.NMS_THRESH", "MODEL.ROI_HEADS.NMS"):
+        if values[key] == 0:
+            yield f"{key} must be above 0."
+    for key in _NEVER_EMPTY:
+        if not values[key]:
+            yield f"{key} must hold at least one value."
+    strides, sizes = (len(values[f"MODEL.RPN.ANCHOR_{name}"]) for name in ("STRIDE", "SIZES"))
+    if strides not in (1, sizes):
+        yield "MODEL.RPN.ANCHOR_STRIDE must hold one value, or one for each of MODEL.RPN.ANCHOR_SIZES."
+    for part in ("MODEL.RPN", "MODEL.ROI_HEADS"):
+        if values[f"{part}.FG_IOU_THRESHOLD"] < values[f"{part}.BG_IOU_THRESHOLD"]:
+            yield f"{part}.FG_IOU_THRESHOLD must be at least {part}.BG_IOU_THRESHOLD."
 
 
 def refuse_unsupported(config: Config) -> None:

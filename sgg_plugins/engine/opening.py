@@ -1,6 +1,7 @@
 """From a config and its folder to a `Run`: new, resumed, or loaded for a test."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,7 +40,29 @@ def load_model(builder: Builder, config: Config, state: Checkpoint, path: Path, 
     elif differences := identity.model_differences(state.config, config):
         listed = "".join(f"\n  {text}" for text in differences)
         raise UserError(f"{path} does not match the model. Use the config that it was trained with.{listed}")
-    return builder.saved(config, counts, WordVectors(used=state.word_vectors), state.model, str(path))
+    with _naming_unknown_parts(config):
+        return builder.saved(config, counts, WordVectors(used=state.word_vectors), state.model, str(path))
+
+
+@contextmanager
+def _naming_unknown_parts(config: Config) -> Iterator[None]:
+    """The host looks its parts up by the names in the config, and a mistyped one is a bare KeyError."""
+    try:
+        yield
+    except KeyError as error:
+        name = error.args[0] if error.args else None
+        named = [key for key, value in config.values.items() if isinstance(value, str) and value == name]
+        if config.backend != "host" or not set(named) & config.request.own_keys:
+            raise
+        raise UserError(f"{some(named)} is {name}, and the host has no such part. Check its spelling.") from None
+
+
+def _seen_triplets(training: Split) -> np.ndarray:
+    """[T, 3], each once. Sorting them as single numbers is many times quicker than as rows."""
+    objects, predicates = len(training.vocabulary.objects), len(training.vocabulary.predicates)
+    shape = objects, objects, predicates
+    cells = np.unique(np.ravel_multi_index(tuple(statistics.class_triplets(training).T), shape))
+    return np.column_stack(np.unravel_index(cells, shape))
 
 
 class Workspace(ExitStack):
@@ -113,13 +136,14 @@ class Workspace(ExitStack):
             word_vectors = source.word_vectors
         else:
             words = WordVectors(glove_folder(config))
-            model = self.builder.new(config, counts, words, training)
+            with _naming_unknown_parts(config):
+                model = self.builder.new(config, counts, words, training)
             word_vectors = words.used
         state = Checkpoint({}, 0, False, identity.portable(config), training.vocabulary, counts.predicate_counts)
         tables = {
             "count_keys": counts.keys,
             "count_values": counts.values,
-            "seen_triplets": np.unique(statistics.class_triplets(training), axis=0),
+            "seen_triplets": _seen_triplets(training),
             "image_marks": identity.image_marks(training),
         }
         state.tables = {name: compact(table) for name, table in tables.items()}
