@@ -87,6 +87,18 @@ def test_a_failing_validation_loses_no_step(shapes, trained, monkeypatch, error)
     support.assert_same_weights(trained, "run")
 
 
+def test_an_image_that_goes_missing_during_training_loses_no_step(shapes, trained, tmp_path, monkeypatch, error):
+    root = shutil.copytree(shapes, tmp_path / "data")
+    arguments = small(root, "run", "SOLVER.CHECKPOINT_PERIOD", 99)
+    with monkeypatch.context() as patched:
+        before_each(patched, Trainer, "finish_step", lambda n, _: n == 1 and (root / "images").rename("unmounted"))
+        assert "is missing" in error("train", *arguments)
+    assert checkpoints.latest(Path("run")).name == "model_0000001.pth"
+    Path("unmounted").rename(root / "images")
+    support.train(arguments)
+    support.assert_same_weights(trained, "run")
+
+
 @pytest.mark.parametrize("share", [0, 0.5, 0.999])
 def test_cut_off_checkpoints_are_passed_over(shapes, trained, capsys, share):
     run = Path(shutil.copytree(trained, "run"))
