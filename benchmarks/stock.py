@@ -1,8 +1,9 @@
 """The host, or the official HL-Net's fork of it, with nothing of ours but the fixes that make it run."""
 
+import pickle
 import sys
 from importlib.util import find_spec
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from sgg_plugins.data.word_vectors import WordVectors
 from sgg_plugins.host import patches
 from sgg_plugins.host.building import HostStatistics
 from sgg_plugins.host.importing import host_module, loaded_host_modules
-from sgg_plugins.host.location import require_host
+from sgg_plugins.host.location import hidden_keys, require_host
 from sgg_plugins.models.registry import PREDICTORS
+from sgg_plugins.settings.values import assign
 from sgg_plugins.structures import Vocabulary
 
 VOCABULARY = Vocabulary(tuple(f"o{i}" for i in range(OBJECTS)), tuple(f"p{i}" for i in range(PREDICATES)))
@@ -30,14 +32,16 @@ MODES = {
 
 def stock_config(options: list[Any]) -> Any:
     """Import the checkout in SGG_BENCHMARK_ROOT, give it made-up statistics and word vectors, and read its YAML."""
-    # The fork imports these, and uses none of them here.
-    absent = [name for name in ("imp", "dill", "ipdb") if find_spec(name) is None]
-    sys.modules.update({name: ModuleType(name) for name in absent}, tensorboardX=SimpleNamespace(SummaryWriter=None))
-    sys.modules["maskrcnn_benchmark.layers.cython_nms"] = SimpleNamespace(cython_nms=None)
+    if find_spec("dill") is None:  # The fork imports it, and does not use it here.
+        sys.modules["dill"] = pickle
+    if find_spec("tensorboardX") is None:  # Nor does its training tool call this.
+        sys.modules["tensorboardX"] = SimpleNamespace(SummaryWriter=None)
     patches.install()
-    for name in absent:
-        del sys.modules[name]
+    if sys.modules.get("dill") is pickle:
+        del sys.modules["dill"]
     cfg = host_module("config").cfg
+    for key, value in hidden_keys(require_host()).items():
+        assign(cfg, key, value)
     cfg.merge_from_file(require_host() / "configs" / "e2e_relation_X_101_32_8_FPN_1x.yaml")
     cfg.merge_from_list(options)
     for module in loaded_host_modules():
@@ -45,8 +49,8 @@ def stock_config(options: list[Any]) -> Any:
             module.get_dataset_statistics = lambda cfg: HostStatistics(cfg, STATISTICS)
             module.obj_edge_vectors = lambda names, wv_dir, wv_dim, **_: WordVectors().of(names, wv_dim)
     # The official HL-Net's predictor has the name of ours, which `install` has just entered.
-    predictors = host_module("modeling.roi_heads.relation_head.roi_relation_predictors")
-    if hasattr(predictors, "HLNetPredictor"):
-        host_module("modeling.registry").ROI_RELATION_PREDICTOR["HLNetPredictor"] = predictors.HLNetPredictor
+    registry = host_module("modeling.registry").ROI_RELATION_PREDICTOR
+    if "ForkHLNetPredictor" in registry:
+        registry["HLNetPredictor"] = registry["ForkHLNetPredictor"]
         PREDICTORS.pop("HLNetPredictor", None)
     return cfg

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from PIL import Image
 from torchvision.transforms import functional as colours
 
@@ -32,6 +33,7 @@ class Sample:
     view: View
     seed: int = 0  # for the choice of its training pairs
     decoded: np.ndarray | None = None  # what `pixels` returns, if the loader has done that work ahead
+    pinned: torch.Tensor | None = None  # the same bytes, where a GPU can fetch them while Python goes on
 
     @property
     def boxes(self) -> np.ndarray:
@@ -65,6 +67,17 @@ class Sample:
         if self.view.upside_down:
             image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
         return np.array(image)
+
+    def pixels_on(self, device: torch.device) -> torch.Tensor:
+        pixels = torch.from_numpy(self.pixels()) if self.pinned is None else self.pinned
+        return pixels.to(device, non_blocking=True)
+
+    def pin_memory(self) -> "Sample":
+        """PyTorch's loader calls this, in a thread of its own."""
+        if self.decoded is None:
+            return self
+        pinned = torch.from_numpy(self.decoded).pin_memory()
+        return replace(self, decoded=pinned.numpy(), pinned=pinned)
 
 
 class Preparer:

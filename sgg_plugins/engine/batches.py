@@ -100,6 +100,7 @@ def _load(
         batch_sampler=batches,
         num_workers=workers,
         collate_fn=list,
+        pin_memory=prepare.decode_ahead and config.model.device.startswith("cuda") and torch.cuda.is_available(),
         generator=torch.Generator(),  # It would draw from the global one.
         worker_init_fn=_ignore_sigterm,
     )

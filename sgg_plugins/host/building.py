@@ -1,20 +1,22 @@
 """What the host's code gets when it asks for statistics, word vectors or its global config."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import torch
-from torch import Tensor
 from yacs.config import CfgNode
 
 from sgg_plugins.data.statistics import Statistics
 from sgg_plugins.data.word_vectors import WordVectors
+from sgg_plugins.errors import UserError
+from sgg_plugins.host import forks, glove, location
 from sgg_plugins.host.importing import host_module
+from sgg_plugins.models.registry import PREDICTORS
 from sgg_plugins.relation.predictor import class_counts
 from sgg_plugins.settings.config import Config
+from sgg_plugins.settings.values import assign
 from sgg_plugins.settings.watching import WatchedNode
 from sgg_plugins.structures import Vocabulary
 
@@ -47,14 +49,21 @@ def using(sources: Sources) -> Iterator[None]:
 
 
 def host_config(config: Config, vocabulary: Vocabulary) -> CfgNode:
-    """A copy for the host's modules, with the class counts of the data set."""
+    """A copy for the host's modules, with the class counts of the data set, and with a fork's own names."""
     cfg = WatchedNode.copy_of(config.node)
     cfg.MODEL.ROI_BOX_HEAD.NUM_CLASSES = len(vocabulary.objects)
     cfg.MODEL.ROI_RELATION_HEAD.NUM_CLASSES = len(vocabulary.predicates)
+    cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR = forks.name_in_the_checkout(config.head.predictor)
+    for key, value in location.hidden_keys(location.require_host()).items():
+        assign(cfg, key, value)
     return cfg
 
 
-class HostStatistics(Mapping[str, Any]):
+class _NoSuchStatistic(UserError, KeyError):
+    __str__ = Exception.__str__  # KeyError's would put it in quotes.
+
+
+class HostStatistics(MutableMapping[str, Any]):
     """What the host's `get_dataset_statistics` returns. Its dense tables are made only if a predictor reads them."""
 
     def __init__(self, cfg: CfgNode, statistics: Statistics) -> None:
@@ -68,7 +77,18 @@ class HostStatistics(Mapping[str, Any]):
         }
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self._entries:
+            raise _NoSuchStatistic(
+                f"The predictor asks for the statistic {name}, but a fork's data reader is not used. "
+                f"Let it work that out from {', '.join(self)}."
+            )
         return self._entries[name]()
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._entries[name] = lambda: value
+
+    def __delitem__(self, name: str) -> None:
+        del self._entries[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
@@ -80,57 +100,51 @@ class HostStatistics(Mapping[str, Any]):
 def statistics_of_the_run(stock: Callable[[CfgNode], Any]) -> Callable[[CfgNode], Any]:
     """Replaces `get_dataset_statistics`. The host's own loop keeps the stock function, and its cache in OUTPUT_DIR."""
 
-    def get_dataset_statistics(cfg: CfgNode) -> Any:
-        return HostStatistics(cfg, _current[-1].statistics) if _current else stock(cfg)
+    def get_dataset_statistics(cfg: CfgNode, *arguments: Any, **options: Any) -> Any:
+        return HostStatistics(cfg, _current[-1].statistics) if _current else stock(cfg, *arguments, **options)
 
     return get_dataset_statistics
 
 
-class _Glove:
-    """Serves as both the word index and the table that `load_word_vectors` returns. A word is its own row number."""
-
-    def __init__(self, words: WordVectors, dim: int, all_random: bool) -> None:
-        self.words = words
-        self.dim = dim
-        self.all_random = all_random
-
-    def __contains__(self, word: str) -> bool:
-        return self.all_random or self.words.find(word, self.dim) is not None
-
-    def get(self, word: str, default: Any = None) -> Any:
-        return _Row(word) if word in self else default
-
-    def __getitem__(self, word: str) -> "Tensor | _Row":
-        if not isinstance(word, _Row):
-            return _Row(word)
-        found = self.words.find(word, self.dim)
-        return torch.randn(self.dim) if found is None else found
-
-
-class _Row(str):
-    """What the index gives for a word."""
+def in_the_engine() -> bool:
+    """False in the host's own loop."""
+    return bool(_current)
 
 
 _own_loop_config: list[CfgNode] = []
 
 
-def load_word_vectors(root: str, wv_type: str, dim: int | str) -> tuple[Any, Any, int]:
-    """Replaces the host's function of this name, through which all its word vectors come. It never downloads."""
-    width = int(str(dim).removesuffix("d"))
-    cfg = _current[-1].cfg if _current else (_own_loop_config or [host_module("config").cfg])[-1]
-    learned = cfg.MODEL.ROI_RELATION_HEAD.get("WORD_VECTORS") == "learned"
-    words = _current[-1].words if _current else WordVectors(None if learned else root)
-    glove = _Glove(words, width, all_random=learned or (words.folder is None and not words.used))
-    return glove, glove, width
+def word_vectors_of_the_run(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Replaces `load_word_vectors`. Other sets than glove.6B are left to the stock function, without its download."""
+
+    def load_word_vectors(root: str, wv_type: str, dim: int | str) -> tuple[Any, Any, int]:
+        width = int(str(dim).removesuffix("d"))
+        cfg = _current[-1].cfg if _current else (_own_loop_config or [host_module("config").cfg])[-1]
+        learned = cfg.MODEL.ROI_RELATION_HEAD.get("WORD_VECTORS") == "learned"
+        if wv_type != "glove.6B" and not learned:
+            with glove.no_download():
+                return stock(root, wv_type, dim)
+        words = _current[-1].words if _current else WordVectors(None if learned else root)
+        table = glove.Glove(words, width, all_random=learned or (words.folder is None and not words.used))
+        return table, table, width
+
+    return load_word_vectors
 
 
-def knowing_its_config(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps `make_roi_relation_predictor`, so that WORD_VECTORS also holds in the host's own loop."""
+def predictor_maker(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `make_roi_relation_predictor`, in the engine and in the host's own loop."""
 
     def make_roi_relation_predictor(cfg: CfgNode, *arguments: Any) -> Any:
+        name = cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR
+        registry = host_module("modeling.registry").ROI_RELATION_PREDICTOR
+        if _current and name not in registry:
+            raise UserError(f"The checkout never imports the file that registers {name}. Name it under PLUGINS.")
+        # The engine builds ours without the host, so here a name of ours can only mean the fork's model.
+        make = registry[forks.PREFIX + name] if _current and name in PREDICTORS else stock
         _own_loop_config.append(cfg)
         try:
-            return stock(cfg, *arguments)
+            with glove.copies_replaced(word_vectors_of_the_run), glove.no_download():
+                return make(cfg, *arguments)
         finally:
             _own_loop_config.pop()
 

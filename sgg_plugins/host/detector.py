@@ -1,8 +1,10 @@
 """The host's Faster R-CNN, driven so that nothing is computed and thrown away."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,11 +13,13 @@ from sgg_plugins.detectors.backbones import Backbone
 from sgg_plugins.detectors.interface import Detector, Found
 from sgg_plugins.detectors.maps import Maps
 from sgg_plugins.errors import UserError, did_you_mean
+from sgg_plugins.host import forks, selection
 from sgg_plugins.host.building import host_config
 from sgg_plugins.host.fast_forms import Levels, accelerate
 from sgg_plugins.host.importing import host_module
 from sgg_plugins.host.patches import install
-from sgg_plugins.host.precision import guard_precision
+from sgg_plugins.host.precision import guard_frozen_norms, guard_precision
+from sgg_plugins.models import cpu_routes
 from sgg_plugins.settings.config import Config
 from sgg_plugins.settings.watching import WatchedNode
 from sgg_plugins.structures import Vocabulary
@@ -35,25 +39,30 @@ class HostBackbone(Backbone):
         self.out_channels = self.network.out_channels
         self.scales = tuple(cfg.MODEL.ROI_BOX_HEAD.POOLER_SCALES)
         self.divisibility = cfg.DATALOADER.SIZE_DIVISIBILITY
+        self.fast_routes = config.fast_routes
         self.bgr255 = cfg.INPUT.TO_BGR255
         for name, values in (("mean", cfg.INPUT.PIXEL_MEAN), ("std", cfg.INPUT.PIXEL_STD)):
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float32).view(3, 1, 1), persistent=False)
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
 
     def maps(self, samples: Sequence[Sample], device: torch.device) -> Maps:
-        """The images are padded to one size, as in the host."""
-        normalised = [self._normalised(sample, device) for sample in samples]
-        images = host_module("structures.image_list").to_image_list(normalised, self.divisibility).tensors
-        images = images.contiguous(memory_format=torch.channels_last)
-        if not images.is_cpu or len(images) == 1:
+        images = self._padded(samples, device)
+        if not cpu_routes.applies_to(images) or len(images) == 1:
             return Maps.of_batch(self.network(images), self.scales)
         # The CPU is faster on one image at a time, whose maps stay closer to its caches.
         return Maps.of_batch([torch.cat(level) for level in zip(*map(self.network, images.split(1)))], self.scales)
 
-    def _normalised(self, sample: Sample, device: torch.device) -> Tensor:
-        image = torch.from_numpy(sample.pixels()).to(device).permute(2, 0, 1) / 255
-        if self.bgr255:
-            image = image.flip(0) * 255
-        return (image - self.mean) / self.std
+    def _padded(self, samples: Sequence[Sample], device: torch.device) -> Tensor:
+        """[B, 3, H, W], normalised and then padded with zeros, as in the host. Only bytes are sent to the device."""
+        step = max(self.divisibility, 1)
+        width, height = (math.ceil(max(sides) / step) * step for sides in zip(*(s.view.size for s in samples)))
+        images = torch.zeros(len(samples), height, width, 3, device=device)
+        for place, sample in zip(images, samples):
+            image = sample.pixels_on(device) / 255
+            if self.bgr255:
+                image = image.flip(2) * 255
+            torch.div(image - self.mean, self.std, out=place[: image.shape[0], : image.shape[1]])
+        channels_last = images.permute(0, 3, 1, 2)
+        return channels_last if self.fast_routes else channels_last.contiguous()
 
 
 class HostDetector(Detector):
@@ -72,6 +81,9 @@ class HostDetector(Detector):
         if config.fast_routes:
             accelerate(self)
         guard_precision(self)
+        guard_frozen_norms(self)
+        if not config.predictor_is_hosts:  # Otherwise the predictor does.
+            forks.log_remarks(config.head.predictor)
 
     def build_backbone(self, config: Config, pretrained: bool) -> Backbone:
         return HostBackbone(config)
@@ -95,15 +107,16 @@ class HostDetector(Detector):
 
     def _target(self, sample: Sample, training: bool) -> Any:
         """The host wants something to match its proposals with. In testing that is a blank, not the truth."""
-        boxes = torch.from_numpy(sample.boxes) if training else torch.zeros(1, 4)
-        labels = torch.from_numpy(sample.scene.labels) if training else torch.zeros(1, dtype=torch.long)
-        labels = labels.to(self.device)
-        return box_list(boxes.to(self.device), sample, labels=labels, attributes=torch.zeros_like(labels)[:, None])
+        boxes = self._tensor(sample.boxes if training else np.zeros((1, 4), np.float32))
+        labels = self._tensor(sample.scene.labels if training else np.zeros(1, np.int64))
+        return box_list(boxes, sample, labels=labels, attributes=torch.zeros_like(labels)[:, None])
 
     def _best(self, detections: Any, training: bool) -> Found:
         """The host keeps every detection that ties with the last one; here the limit holds."""
-        order = detections.get_field("pred_scores").argsort(descending=True, stable=True)
-        kept = detections[order[: self.settings.detections_per_img].sort().values]
+        kept = detections
+        if len(detections) > self.settings.detections_per_img:
+            order = detections.get_field("pred_scores").argsort(descending=True, stable=True)
+            kept = detections[order[: self.settings.detections_per_img].sort().values]
         return Found(
             kept.bbox,
             kept.get_field("predict_logits"),
@@ -114,7 +127,4 @@ class HostDetector(Detector):
 
 
 def box_list(boxes: Tensor, sample: Sample, **fields: Tensor) -> Any:
-    result = host_module("structures.bounding_box").BoxList(boxes, sample.view.size)
-    for name, value in fields.items():
-        result.add_field(name, value)
-    return result
+    return selection.box_list(boxes, sample.view.size, **fields)

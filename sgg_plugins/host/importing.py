@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -26,7 +26,8 @@ SIX = ModuleType("torch._six")
 vars(SIX).update(PY3=True, PY37=True, string_classes=(str, bytes), int_classes=int, inf=math.inf, nan=math.nan)
 vars(SIX).update(container_abcs=collections.abc)
 
-_DEBUGGERS = ("ipdb", "pudb")  # Forks leave their imports behind. Where one is not installed, pdb stands in.
+# Forks leave imports of these behind: debuggers, and a module that Python 3.12 has dropped. They stand in if need be.
+_LEFT_BEHIND = {"ipdb": pdb, "pudb": pdb, "imp": ModuleType("imp")}
 
 
 @contextmanager
@@ -56,7 +57,8 @@ def host_module(name: str) -> Any:
             f"The checkout {root} needs the package {missing}, which is not installed. Install it."
         ) from None
     except ImportError as error:
-        raise UserError(f"The checkout {root} needs an older version of a package: {error}") from None
+        remedy = "Mend that import" if PACKAGE in (error.name or "") else "Try an older version of that package"
+        raise UserError(f"The checkout {root} cannot be imported: {error}. {remedy}.") from None
 
 
 def loaded_host_modules() -> list[ModuleType]:
@@ -76,7 +78,28 @@ def _import_package() -> Path:
         spec.loader.exec_module(sys.modules[PACKAGE])
     _supply(f"{PACKAGE}._C", operators)  # layers/nms.py:3, layers/roi_align.py:8
     _supply("apex.amp", amp)  # layers/nms.py:5, and the tools
+    for source in (root / PACKAGE).rglob("*.pyx"):
+        if not any(source.with_name(source.stem + suffix).is_file() for suffix in EXTENSION_SUFFIXES):
+            name = ".".join(source.relative_to(root).with_suffix("").parts)
+            sys.modules[name] = _Uncompiled(name, source)
     return root
+
+
+class _Uncompiled(ModuleType):
+    """Stands for a fork's Cython module, so that only a run that calls it needs it compiled."""
+
+    def __init__(self, name: str, source: Path) -> None:
+        super().__init__(name)
+        self._source = source
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def refuse(*_: Any, **__: Any) -> None:
+            raise UserError(f"This run calls {name} of {self._source}. Compile that file in place.")
+
+        return refuse
 
 
 def _supply(name: str, stand_in: ModuleType) -> None:
@@ -93,7 +116,8 @@ def _supply(name: str, stand_in: ModuleType) -> None:
 @contextmanager
 def _names_of_old_libraries() -> Iterator[None]:
     """They exist only while the host is being imported, so `torch` stays as it is."""
-    stand_ins = {"torch._six": SIX} | {name: pdb for name in _DEBUGGERS if name in sys.modules or not find_spec(name)}
+    absent = {name: module for name, module in _LEFT_BEHIND.items() if name in sys.modules or not find_spec(name)}
+    stand_ins = {"torch._six": SIX} | absent
     with ExitStack() as stack:
         stack.enter_context(rebound(torch, "_six", SIX))  # utils/imports.py:4
         stack.enter_context(

@@ -9,12 +9,14 @@ import sys
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from yacs.config import CfgNode
 
 from sgg_plugins.errors import UserError
+from sgg_plugins.host.originals import PACKAGE, unused_changes
+from sgg_plugins.settings.config import CORE_SETTINGS
 
-PACKAGE = "maskrcnn_benchmark"
 VARIABLE = "SGG_BENCHMARK_ROOT"
 COMMIT = "6f75881"
 RELATION_HEAD = Path(PACKAGE, "modeling", "roi_heads", "relation_head")
@@ -44,7 +46,29 @@ def require_host() -> Path:
 
 def default_config(root: Path) -> CfgNode:
     """The checkout's own keys and defaults, untouched by whoever has changed its global config."""
-    return _defaults(root).clone()
+    cfg = _defaults(root).clone()
+    hide_clashing_keys(cfg)
+    return cfg
+
+
+def hidden_keys(root: Path) -> dict[str, Any]:
+    """What `default_config` leaves out. The fork's modules get these back, with their defaults."""
+    return hide_clashing_keys(_defaults(root).clone())
+
+
+def hide_clashing_keys(cfg: CfgNode) -> dict[str, Any]:
+    """Take out and return a fork's keys where we have a section of that name, and its sections where we have a key."""
+    hidden = {}
+    for key in CORE_SETTINGS:
+        node, names = cfg, key.split(".")
+        for depth, name in enumerate(names, 1):
+            if name not in node:
+                break
+            if isinstance(node[name], CfgNode) != (depth < len(names)):
+                hidden[".".join(names[:depth])] = node.pop(name)
+                break
+            node = node[name]
+    return hidden
 
 
 @cache
@@ -58,15 +82,15 @@ def listed_predictors(root: Path) -> list[str]:
     return re.findall(r"""^@registry\.ROI_RELATION_PREDICTOR\.register\(\s*["']([^"']+)""", text, re.MULTILINE)
 
 
-def describe_checkout(root: Path) -> dict[str, str | None]:
-    """Its folder and, if it is a git checkout, its commit."""
+def describe_checkout(root: Path) -> dict[str, Any]:
+    """Its folder, its commit if it is a git checkout, and the parts that it has changed and the engine does not use."""
     commit = None
     if (root / ".git").exists() and shutil.which("git"):
         answer = subprocess.run(
             ["git", "-C", str(root), "rev-parse", "--short=7", "HEAD"], capture_output=True, text=True
         )
         commit = answer.stdout.strip() or None
-    return {"folder": str(root), "commit": commit}
+    return {"folder": str(root), "commit": commit, "unused_changes": unused_changes(root)}
 
 
 def model_files(root: Path, with_detector: bool, with_predictors: bool) -> list[Path]:

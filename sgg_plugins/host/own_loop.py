@@ -19,7 +19,7 @@ from sgg_plugins.detectors.interface import certain_logits
 from sgg_plugins.detectors.maps import Maps
 from sgg_plugins.errors import UserError
 from sgg_plugins.files import read_text
-from sgg_plugins.host.building import HostStatistics
+from sgg_plugins.host.building import HostStatistics, in_the_engine
 from sgg_plugins.host.importing import host_module
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.models.interface import Objects, Output, Pixels, Targets
@@ -56,8 +56,8 @@ def union_extractor(stock: Callable[[CfgNode, int], nn.Module]) -> Callable[[Cfg
     """Follows the predictor, so that the host's own predictors keep the host's own extractor."""
 
     def build(cfg: CfgNode, in_channels: int) -> nn.Module:
-        kind = RegionExtractor if cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR in PREDICTORS else stock
-        return kind(cfg, in_channels)
+        is_ours = cfg.MODEL.ROI_RELATION_HEAD.PREDICTOR in PREDICTORS and not in_the_engine()
+        return (RegionExtractor if is_ours else stock)(cfg, in_channels)
 
     return build
 

@@ -10,9 +10,10 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
-from sgg_plugins.host import building, own_loop
+from sgg_plugins.errors import UserError
+from sgg_plugins.host import building, forks, glove, own_loop
 from sgg_plugins.host.importing import SIX, host_module, loaded_host_modules, rebound
-from sgg_plugins.host.location import require_host
+from sgg_plugins.host.location import PACKAGE, hide_clashing_keys, require_host
 from sgg_plugins.models.registry import PREDICTORS
 
 _RELATION = "modeling.roi_heads.relation_head"
@@ -24,7 +25,7 @@ class Patch:
     name: str
     replace: Callable[[Any], Any]  # from the stock value to ours
     reason: str
-    everywhere: bool = False  # also in each other module of the host that has imported the stock value
+    everywhere: bool = False  # also in each other module of the host that has imported the stock value, under any name
 
 
 class Overlay:
@@ -64,6 +65,15 @@ def _vgg_without_download(stock: Callable[[CfgNode], nn.Module]) -> Callable[[Cf
             return stock(cfg)
 
     return build
+
+
+def _naming_a_clash(stock: Callable[..., None]) -> Callable[..., None]:
+    def register(registry: dict, name: str, entry: Any) -> None:
+        if name in registry:
+            raise UserError(f"{name} is already in the host's registry. Register yours under another name.")
+        stock(registry, name, entry)
+
+    return register
 
 
 def _with_entry(key: str, replace: Callable[[Any], Any]) -> Callable[[dict], dict]:
@@ -107,8 +117,8 @@ PATCHES = (
     ),
     Patch(
         f"{_RELATION}.utils_motifs",
-        "load_word_vectors",
-        lambda _: building.load_word_vectors,
+        glove.LOADER,
+        building.word_vectors_of_the_run,
         "it downloads GloVe",
         everywhere=True,
     ),
@@ -116,9 +126,10 @@ PATCHES = (
     Patch(
         f"{_RELATION}.relation_head",
         "make_roi_relation_predictor",
-        building.knowing_its_config,
-        "WORD_VECTORS holds for its predictors too",
+        building.predictor_maker,
+        "a predictor may bring its own copy of the code that downloads GloVe, or have the name of one of ours",
     ),
+    Patch("utils.registry", "_register_generic", _naming_a_clash, "a name that is taken fails a bare assertion"),
     Patch(
         "modeling.registry",
         "BACKBONES",
@@ -139,18 +150,26 @@ PATCHES = (
 def install() -> None:
     """Make the host run, and enter our predictors in its registry. Calling it again only enters new predictors."""
     _apply_patches()
-    host_module("modeling.registry").ROI_RELATION_PREDICTOR.update(dict.fromkeys(PREDICTORS, own_loop.OwnLoopPredictor))
+    registry = host_module("modeling.registry").ROI_RELATION_PREDICTOR
+    forks.enter_predictors(registry, dict.fromkeys(PREDICTORS, own_loop.OwnLoopPredictor))
 
 
 @cache
 def _apply_patches() -> None:
     for name in ("modeling.detector", "utils.model_zoo"):  # The second imports only with the stand-ins of old names.
         host_module(name)
-    modules = [host_module(patch.module) for patch in PATCHES]
-    for patch, module in zip(PATCHES, modules):
+    hide_clashing_keys(host_module("config").cfg)
+    patches = [patch for patch in PATCHES if _exists(patch.module)]  # A fork may have dropped a file.
+    modules = [host_module(patch.module) for patch in patches]
+    for patch, module in zip(patches, modules):
         stock = getattr(module, patch.name, None)
         ours = patch.replace(stock)
-        others = [other for other in loaded_host_modules() if vars(other).get(patch.name) is stock]
-        for holder in [module, *(others if patch.everywhere and stock is not None else [])]:
-            setattr(holder, patch.name, ours)
+        setattr(module, patch.name, ours)
+        for other in loaded_host_modules() if patch.everywhere and stock is not None else ():
+            vars(other).update({name: ours for name, value in vars(other).items() if value is stock})
     torch.serialization.add_safe_globals([host_module("structures.bounding_box").BoxList])  # engine/inference.py:108
+
+
+def _exists(module: str) -> bool:
+    path = require_host().joinpath(PACKAGE, *module.split("."))
+    return path.is_dir() or path.with_suffix(".py").is_file()

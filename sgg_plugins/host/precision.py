@@ -36,5 +36,12 @@ def guard_precision(model: nn.Module) -> None:
             module.register_forward_hook(_widen_output)
 
 
+def guard_frozen_norms(detector: nn.Module) -> None:
+    """Given float16, the host's frozen batch norm rounds its own weights for good. One that is folded away cannot."""
+    for module in detector.modules():
+        if type(module).__name__ == "FrozenBatchNorm2d" and "forward" not in vars(module):
+            module.forward = partial(in_float32, module.forward)  # type: ignore[method-assign]
+
+
 def _widen_output(module: nn.Module, inputs: Any, output: Any) -> Any:
     return widened(output)
