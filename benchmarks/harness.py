@@ -60,8 +60,12 @@ def peak_mb(device: str) -> float:
 
 
 def now(device: str) -> float:
+    """On one thread this is CPU time, with that of finished child processes, which other work disturbs little."""
     if device == "cuda":
         torch.cuda.synchronize()
+    elif torch.get_num_threads() == 1:
+        times = os.times()
+        return time.process_time() + times.children_user + times.children_system
     return time.perf_counter()
 
 

@@ -11,70 +11,67 @@ import argparse
 import logging
 import runpy
 import tempfile
-import time
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import generated
 import harness
 import numpy as np
+import ours
 import stock
 import torch
-from harness import HEAD, HEIGHT, OBJECTS, WIDTH
-from PIL import Image
+from harness import HEAD
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from sgg_plugins import load_config
-from sgg_plugins.backends import open_backend
+from sgg_plugins.config.loading import resolve
 from sgg_plugins.data import layout
+from sgg_plugins.data.samples import Preparer
+from sgg_plugins.data.word_vectors import WordVectors
 from sgg_plugins.engine import batches, runs, testing
-from sgg_plugins.engine.runtime import Runtime
+from sgg_plugins.engine.model import Builder
+from sgg_plugins.engine.runtime import start_runtime
+from sgg_plugins.host import own_loop
+from sgg_plugins.host.importing import host_module
+from sgg_plugins.host.location import require_host
+from sgg_plugins.settings.config import Config
 
-DATA = ["DATASETS.TRAIN", "('custom_train',)", "DATASETS.VAL", "('custom_val',)", "DATASETS.TEST", "('custom_val',)"]
 MOTIF = [f"{HEAD}.PREDICTOR", "MotifPredictor", *stock.MODES["sgdet"], "MODEL.ROI_HEADS.SCORE_THRESH", 0.001]
+# A PATHS_CATALOG for the host's loop, which needs none of our keys.
+CATALOG = """
+class DatasetCatalog:
+    def get(name, cfg):
+        return {"factory": "SceneDataset", "args": {"cfg": cfg, "split": name}}
+"""
+
+Predicted = tuple[Any, Any, Any]  # an image's boxes, pairs and predicate probabilities
 
 
-def prepare(folder: Path, images: int) -> None:
-    """A data set, and Motif with a detector whose activations stay of ordinary size."""
-    rng, records = np.random.default_rng(0), []
-    (folder / "images").mkdir()
-    for number in range(images):
-        pixels = Image.fromarray(rng.integers(0, 256, (HEIGHT // 20, WIDTH // 20, 3), np.uint8))
-        pixels.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC).save(folder / "images" / f"{number}.jpg")
-        record = {"img_fn": str(number), "img_size": [WIDTH, HEIGHT], "bbox": harness.random_boxes(rng, 20).tolist()}
-        relations = harness.random_relations(rng, 20, 10) - [0, 0, 1]
-        records.append(record | {"det_labels": rng.integers(OBJECTS - 1, size=20).tolist(), "rel": relations.tolist()})
-    layout.write_vocabulary(folder, stock.VOCABULARY.objects[1:], stock.VOCABULARY.predicates[1:])
-    layout.write_split(folder, "train", records)
-    layout.write_split(folder, "val", records[:3])
-
-    torch.manual_seed(0)
-    weights = open_backend(load_config("hlnet.yaml", MOTIF)).build_model(stock.STATISTICS, False).state_dict()
-    for ending, factor in (("stem.bn1.weight", 0.02), ("bn3.weight", 0.2), ("cls_score.weight", 4)):
-        for key in weights:
-            weights[key] *= factor if key.endswith(ending) else 1
+def prepare(folder: Path, test_images: int) -> None:
+    generated.write_data(folder, boxes=20, training_images=48, test_images=test_images)
+    weights = generated.tamed_weights(ours.build_model("hlnet.yaml", MOTIF, "cpu"))
     torch.save({"model": weights}, folder / "motif.pth")
-    torch.save(
-        {"model": {key: value for key, value in weights.items() if ".relation." not in key}}, folder / "detector.pth"
-    )
+    generated.write_detector(folder, weights)
+    (folder / "catalog.py").write_text(CATALOG)
 
 
-def configure(ours: bool, folder: Path, options: list[Any]) -> Any:
-    options = [*DATA, "DATALOADER.NUM_WORKERS", 1, "OUTPUT_DIR", tempfile.mkdtemp(dir=folder), *options]
-    if ours:
-        return load_config("hlnet.yaml", [*options, "DATASETS.ROOT", folder, f"{HEAD}.WORD_VECTORS", "learned"])
-    cfg = stock.stock_config(options)
-    from maskrcnn_benchmark.data import datasets
+def run_options(folder: Path) -> list[Any]:
+    return ["DATALOADER.NUM_WORKERS", 1, "OUTPUT_DIR", tempfile.mkdtemp(dir=folder)]
 
-    from sgg_plugins.backends.host import datasets as scenes
-    from sgg_plugins.config.defaults import add_keys
 
-    # The host's loader, transforms and sampler, on our reader of the JSON layout.
-    add_keys(cfg).PATHS_CATALOG, cfg.DATASETS.ROOT = str(Path(scenes.__file__).with_name("catalog.py")), str(folder)
+def our_config(folder: Path, options: list[Any]) -> Config:
+    return resolve("hlnet.yaml", [*generated.options_for(folder), *run_options(folder), *options])
 
-    class Dataset(scenes.SceneDataset):
+
+def their_config(folder: Path, options: list[Any]) -> Any:
+    """The host's loader, transforms and sampler, on our reader of the JSON layout."""
+    files = ["PATHS_CATALOG", str(folder / "catalog.py")]
+    files += ["MODEL.PRETRAINED_DETECTOR_CKPT", str(folder / "detector.pth")]
+    cfg = stock.stock_config([*generated.SPLITS, *files, *run_options(folder), *options])
+
+    class Dataset(own_loop.dataset_class()):
         def __init__(self, cfg: Any, split: str, transforms: Any) -> None:
             super().__init__(cfg, layout.read_split(folder, split.removeprefix("custom_")), transforms)
 
@@ -83,69 +80,84 @@ def configure(ours: bool, folder: Path, options: list[Any]) -> Any:
             target.add_field("gamma", torch.ones(len(target)))  # The official HL-Net's own loader adds it.
             return target
 
-    datasets.SceneDataset = Dataset
+    host_module("data.datasets").SceneDataset = Dataset
+    host_module("data.build").build_transforms = host_module("data.transforms").build_transforms
     return cfg
 
 
 def step_times(device: str, run: Callable[[], object]) -> list[float]:
     """When each optimiser step ended, in seconds from the call."""
-    times, started = [], time.perf_counter()
+    times = []
+    started = harness.now(device)
     register_optimizer_step_post_hook(lambda *_: times.append(harness.now(device) - started))
     run()
     return times
 
 
-def train(ours: bool, folder: Path, device: str, batch: int, steps: int) -> dict[str, float]:
-    options = ["MODEL.DEVICE", device, "MODEL.PRETRAINED_DETECTOR_CKPT", str(folder / "detector.pth")]
-    options += ["SOLVER.IMS_PER_BATCH", batch, "SOLVER.MAX_ITER", steps + 1, "SOLVER.BASE_LR", 1e-4]
-    options += ["SOLVER.TO_VAL", False, "SOLVER.PRE_VAL", False]
+def train(is_ours: bool, folder: Path, device: str, batch: int, steps: int) -> dict[str, float]:
+    options = ["MODEL.DEVICE", device, "SOLVER.IMS_PER_BATCH", batch, "SOLVER.MAX_ITER", steps + 1]
+    options += ["SOLVER.BASE_LR", 1e-4, "SOLVER.TO_VAL", False, "SOLVER.PRE_VAL", False]
 
-    def run() -> None:
-        cfg = configure(ours, folder, options + ([] if ours else stock.OFFICIAL))
-        if ours:
-            runs.train(cfg, skip_test=True)
-        else:
-            from torch.utils.tensorboard import SummaryWriter
+    def in_our_engine() -> None:
+        runs.train(our_config(folder, options), skip_test=True)
 
-            from sgg_plugins.backends.host import ROOT
+    def in_their_loop() -> None:
+        from torch.utils.tensorboard import SummaryWriter
 
-            tool = runpy.run_path(str(ROOT / "tools" / "relation_train_net.py"))
-            tool["train"](cfg, 0, False, logging.getLogger(), SummaryWriter(cfg.OUTPUT_DIR))
+        cfg = their_config(folder, options + stock.OFFICIAL)
+        tool = runpy.run_path(str(require_host() / "tools" / "relation_train_net.py"))
+        tool["train"](cfg, 0, False, logging.getLogger(), SummaryWriter(cfg.OUTPUT_DIR))
 
     harness.reset_peak(device)
-    times = step_times(device, run)
+    times = step_times(device, in_our_engine if is_ours else in_their_loop)
     each = median(b - a for a, b in pairwise(times))
     return {"seconds": each, "start_up_seconds": times[0] - each, "peak_mb": harness.peak_mb(device)}
 
 
-def test(ours: bool, folder: Path, device: str, **_: int) -> dict[str, float]:
-    started = time.perf_counter()
-    cfg = configure(ours, folder, [*MOTIF, "MODEL.DEVICE", device, "TEST.IMS_PER_BATCH", 1])
-    if ours:
-        backend, runtime = open_backend(cfg), Runtime.alone(cfg)
-        model, scenes = backend.build_model(stock.STATISTICS, pretrained=False), backend.read_split("custom_val").scenes
-        loader = batches.load(cfg, scenes, backend.preparer(False), batches.test_batches(cfg, len(scenes), runtime))
-    else:
-        from maskrcnn_benchmark.data import make_data_loader
-        from maskrcnn_benchmark.engine.inference import compute_on_dataset
-        from maskrcnn_benchmark.modeling.detector import build_detection_model
+def our_tester(folder: Path, options: list[Any], weights: dict) -> Callable[[], list[Predicted]]:
+    config = our_config(folder, options)
+    builder = Builder(torch.device(config.model.device))
+    model = builder.saved(config, stock.STATISTICS, WordVectors(), weights, "motif.pth")
+    scenes = layout.read_split(folder, "val").scenes
 
-        model, loader = build_detection_model(cfg), make_data_loader(cfg, mode="test")[0]
-    model.load_state_dict(torch.load(folder / "motif.pth")["model"])
-    model.to(device).eval()
-    start_up, results = time.perf_counter() - started, []
+    def run() -> list[Predicted]:
+        predictions = []
+        with start_runtime(config) as runtime:
+            plan = batches.test_batches(config, len(scenes), runtime)
+            with batches.load(config, scenes, Preparer(config, training=False), plan) as loader:
+                for samples in loader:
+                    detections = model.detector.detect(model.detector.features(samples), samples, "sgdet", False)
+                    predictions += testing.predict(model.head.eval(), detections, runtime)
+        return [(p.boxes, p.pairs, p.rel_scores) for p in predictions]
 
-    def run() -> None:
-        if ours:
-            predictions = [testing.predict(model, samples, runtime)[0] for samples in loader]
-            results.extend((p.boxes, p.pairs, p.rel_scores) for p in predictions)
-        else:
-            found = compute_on_dataset(model, loader, torch.device(device)).values()
-            results.extend((r.bbox, r.get_field("rel_pair_idxs"), r.get_field("pred_rel_scores")) for r in found)
+    return run
 
-    measured = harness.measure(run, device, repeats=1)
+
+def their_tester(folder: Path, options: list[Any], weights: dict) -> Callable[[], list[Predicted]]:
+    cfg = their_config(folder, options)
+    device = torch.device(cfg.MODEL.DEVICE)
+    model = host_module("modeling.detector").build_detection_model(cfg)
+    model.load_state_dict(weights)
+    model.to(device)
+    loader = host_module("data").make_data_loader(cfg, mode="test")[0]
+
+    def run() -> list[Predicted]:
+        found = host_module("engine.inference").compute_on_dataset(model, loader, device).values()
+        return [(r.bbox, r.get_field("rel_pair_idxs"), r.get_field("pred_rel_scores")) for r in found]
+
+    return run
+
+
+def test(is_ours: bool, folder: Path, device: str, **_: int) -> dict[str, float]:
+    started = harness.now(device)
+    options = [*MOTIF, "MODEL.DEVICE", device, "TEST.IMS_PER_BATCH", 1]
+    run = (our_tester if is_ours else their_tester)(folder, options, torch.load(folder / "motif.pth")["model"])
+    start_up = harness.now(device) - started
+
+    results: list[Predicted] = []
+    measured = harness.measure(lambda: results.extend(run()), device, repeats=1)
     boxes, pairs, scores = map(np.asarray, results[0])
-    np.savez(folder / f"output-{ours}.npz", boxes=boxes, scores=scores[np.lexsort(pairs.T)])
+    np.savez(folder / f"output-{is_ours}.npz", boxes=boxes, scores=scores[np.lexsort(pairs.T)])
     whole = {"start_up_seconds": start_up, "process_peak_mb": harness.peak_mb(device), "detections": len(boxes)}
     return measured | whole | {"seconds": measured["seconds"] / len(results)}
 
@@ -153,8 +165,8 @@ def test(ours: bool, folder: Path, device: str, **_: int) -> dict[str, float]:
 def cache(folder: Path, device: str, **_: Any) -> dict[str, float]:
     options = ["DATASETS.ROOT", folder, "SOLVER.EPOCHS", 3, "SOLVER.TO_VAL", False, "MODEL.DEVICE", device]
     with tempfile.TemporaryDirectory() as output:
-        cfg = load_config("custom/hlnet.yaml", [*options, "OUTPUT_DIR", output])
-        times = step_times(device, lambda: runs.train(cfg, skip_test=True))
+        config = resolve("custom/hlnet.yaml", [*options, "OUTPUT_DIR", output])
+        times = step_times(device, lambda: runs.train(config, skip_test=True))
     first, *later = (np.diff(epoch).mean() * len(epoch) for epoch in np.split(np.array(times), 3))
     return {
         "first_epoch_seconds": first,
@@ -172,7 +184,7 @@ def compare(arguments: argparse.Namespace) -> list[dict[str, Any]]:
         raise SystemExit("The train case needs --peer.")
     cases = []
     with tempfile.TemporaryDirectory() as folder:
-        prepare(Path(folder), images=48)
+        prepare(Path(folder), arguments.test_images)
         for case in arguments.cases:
             task = {
                 "case": case,
@@ -184,16 +196,17 @@ def compare(arguments: argparse.Namespace) -> list[dict[str, Any]]:
             if case == "cache":
                 result = harness.run_alone(__file__, task | {"folder": str(arguments.dataset_root or folder)})
             else:
-                result = harness.run_alone(__file__, task | {"ours": True})
-                peer = harness.run_alone(__file__, task | {"ours": False}, arguments.peer if case == "train" else None)
+                result = harness.run_alone(__file__, task | {"is_ours": True})
+                checkout = arguments.peer if case == "train" else None
+                peer = harness.run_alone(__file__, task | {"is_ours": False}, checkout)
                 result |= {f"peer_{key}": value for key, value in peer.items()}
                 result |= {
                     "speedup": peer["seconds"] / result["seconds"],
                     "memory_ratio": result["peak_mb"] / peer["peak_mb"],
                 }
             if case == "test":
-                ours, theirs = (np.load(Path(folder, f"output-{flag}.npz")) for flag in (True, False))
-                result |= {f"largest_{key}_difference": float(abs(ours[key] - theirs[key]).max()) for key in ours}
+                own, theirs = (np.load(Path(folder, f"output-{flag}.npz")) for flag in (True, False))
+                result |= {f"largest_{key}_difference": float(abs(own[key] - theirs[key]).max()) for key in own}
             cases.append(harness.report({"case": case, **result}))
     return cases
 
@@ -205,5 +218,6 @@ if __name__ == "__main__":
     parser.add_argument("--dataset-root", type=Path, help="photos in the JSON layout, for the cache case")
     parser.add_argument("--batch", type=int, default=2, help="images in a training iteration")
     parser.add_argument("--steps", type=int, default=3, help="timed iterations, after one that is not")
+    parser.add_argument("--test-images", type=int, default=3)
     parser.add_argument("--device", choices=("cpu", "cuda"), default=harness.default_device())
     harness.main(parser, work, compare)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the CUDA tests and both speed benchmarks on a GPU: scripts/gpu.sh HLNET_CHECKOUT [OUTPUT_DIR]
+# Runs the CUDA tests and the speed benchmarks on a GPU: scripts/gpu.sh HLNET_CHECKOUT [OUTPUT_DIR]
 set -euo pipefail
 peer="$(realpath "${1:?Give the path of a checkout of siml3/HL-Net.}")"
 output="$(realpath -m "${2:-output/gpu}")"
@@ -9,3 +9,4 @@ python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTo
 pytest -m cuda
 python benchmarks/relation_head.py --peer "$peer" --device cuda --output "$output/relation_head.json"
 python benchmarks/whole_model.py --peer "$peer" --device cuda --output "$output/whole_model.json"
+python benchmarks/sharing.py --device cuda --output "$output/sharing.json"
