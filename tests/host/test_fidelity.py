@@ -3,7 +3,6 @@
 import json
 import logging
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,61 +12,19 @@ from torch.testing import assert_close
 from sgg_plugins import load_config
 from sgg_plugins.config.loading import resolve
 from sgg_plugins.data.catalog import Catalog
-from sgg_plugins.data.images import load_image
 from sgg_plugins.data.samples import Preparer
 from sgg_plugins.data.statistics import Statistics
-from sgg_plugins.engine import batches, solver
+from sgg_plugins.engine import solver
 from sgg_plugins.evaluation import breakdowns
 from sgg_plugins.host.building import HostStatistics
-from sgg_plugins.host.own_loop import target_of
 from sgg_plugins.settings.values import flatten
 from tests import support
 from tests.host import tiny
+from tests.host.stages import build, detect, predict, stock_input, stock_twin
 from tests.support import HEAD, MODES, OURS
 
 pytestmark = pytest.mark.host
 MOTIF = f"{HEAD}.PREDICTOR", "MotifPredictor"
-
-
-def build(vg, *options, training=False):
-    config = support.config(tiny.arguments(vg, ".", *options))
-    model, split = support.new_model(config)
-    model.head.train(training)
-    prepare = Preparer(config, training)
-    return config.node, model, [prepare(scene, seed) for seed, scene in enumerate(batches.trainable(split.scenes)[:2])]
-
-
-def detect(model, samples):
-    head = model.head
-    return model.detector.detect(model.detector.features(samples), samples, head.config.mode, head.training)
-
-
-@torch.no_grad()
-def predict(model, samples):
-    return [model.head.predict(detect(model, [sample]))[0] for sample in samples]
-
-
-def stock_twin(cfg, model):
-    from maskrcnn_benchmark.modeling.detector import build_detection_model
-
-    stock = build_detection_model(cfg)
-    stock.load_state_dict(model.weights())
-    for part in (stock.backbone, stock.rpn, stock.roi_heads.box):  # as its training tool does
-        part.requires_grad_(False)
-    return stock.train(model.head.training)
-
-
-def stock_input(cfg, samples, training=False):
-    """The same images and targets through the host's own transforms."""
-    from maskrcnn_benchmark.data.transforms import build_transforms
-    from maskrcnn_benchmark.structures.image_list import to_image_list
-
-    pairs = []
-    for sample in samples:
-        with patch("random.random", lambda sample=sample: 0.0 if sample.view.mirrored else 1.0):
-            pairs.append(build_transforms(cfg, training)(load_image(sample.scene), target_of(sample.scene, training)))
-    images, targets = zip(*pairs)
-    return to_image_list(images, 32), list(targets)
 
 
 def test_motif_from_our_config_is_stock_motif(host):
@@ -94,15 +51,7 @@ def test_a_recipe_beats_the_stock_file_and_loses_to_any_other(host, tmp_path):
 @pytest.mark.parametrize("mode", MODES)
 def test_motif_has_the_stock_modules_and_output(vg, mode):
     """In SGDet with enough pairs to be taken in chunks, and with batch norms that do something."""
-    many = (
-        "MODEL.ROI_HEADS.DETECTIONS_PER_IMG",
-        30,
-        "MODEL.RPN.FPN_POST_NMS_TOP_N_TEST",
-        100,
-        "MODEL.ROI_HEADS.NMS",
-        0.9,
-    )
-    cfg, model, (sample, _) = build(vg, *MOTIF, *MODES[mode], *many)
+    cfg, model, (sample, _) = build(vg, *MOTIF, *MODES[mode], *tiny.MANY_PAIRS)
     for name, buffer in model.detector.backbone.network.named_buffers():
         buffer += (0.3 if name.endswith(("weight", "var")) else 0.01) * torch.rand_like(buffer)
     stock = stock_twin(cfg, model)

@@ -3,11 +3,14 @@
 import logging
 import runpy
 
+import numpy as np
 import pytest
 import torch
+from torch.testing import assert_close
 
 from tests import support
 from tests.host import tiny
+from tests.host.stages import build, predict, stock_input, stock_twin
 from tests.support import HEAD, MODES, OURS, PROJECT
 
 pytestmark = pytest.mark.host
@@ -57,6 +60,42 @@ def test_the_example_trains_a_detector_that_a_relation_run_takes(shapes):
 
 
 def test_torch_and_numpy_are_left_as_they_are():
-    import numpy as np
-
     assert not (hasattr(torch, "_six") or hasattr(torch.hub, "_download_url_to_file") or hasattr(np, "float"))
+
+
+def by_pair(pairs, scores):
+    return np.asarray(scores)[np.lexsort(np.asarray(pairs).T)]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_hlnet_has_the_engines_logits_there(vg, mode):
+    cfg, model, (sample, _) = build(vg, *MODES[mode])
+    stock, outputs = stock_twin(cfg, model), []
+    for hlnet in (model.head.predictor.model, stock.roi_heads.relation.predictor.model):
+        hlnet.register_forward_hook(
+            lambda _, inputs, output: outputs.append((output.object_logits, output.pair_logits))
+        )
+    with torch.no_grad():
+        (ours,), (theirs,) = predict(model, [sample]), stock(*stock_input(cfg, [sample]))
+    assert_close(*outputs, rtol=1e-4, atol=1e-4)
+    their_scores = by_pair(theirs.get_field("rel_pair_idxs"), theirs.get_field("pred_rel_scores"))
+    assert_close(by_pair(ours.pairs, ours.rel_scores), their_scores, rtol=1e-4, atol=1e-5)
+    assert ours.labels.tolist() == theirs.get_field("pred_labels").tolist()
+
+
+@pytest.mark.parametrize("version", ["0.1.0", "today's"])
+def test_its_checkpoints_load_there(vg, version):
+    """The HL-Net of 0.1.0 had no weight for ART's input, which is the same as the weight 0."""
+    from maskrcnn_benchmark.utils.checkpoint import DetectronCheckpointer
+
+    cfg, model, _ = build(vg)
+    stock = stock_twin(cfg, model)
+    saved = {name: value + 1 for name, value in stock.state_dict().items()}
+    expected = dict(saved)
+    if version == "0.1.0":
+        name = "roi_heads.relation.predictor.model.art.gamma"
+        saved[name] = saved[name][1:]
+        expected[name] = torch.cat([torch.zeros(1), saved[name]])
+    torch.save({"model": saved, "iteration": 7}, "model.pth")
+    assert DetectronCheckpointer(cfg, stock).load("model.pth") == {"iteration": 7}
+    assert_close(stock.state_dict(), expected, rtol=0, atol=0)

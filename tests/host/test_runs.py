@@ -8,9 +8,11 @@ import torch
 
 from sgg_plugins import load_config
 from sgg_plugins.data import layout
+from sgg_plugins.data.samples import Preparer
 from sgg_plugins.engine import runs
 from tests import support
 from tests.host import tiny
+from tests.host.stages import predict
 from tests.support import HEAD, MODES, OURS, PROJECT
 
 pytestmark = pytest.mark.host
@@ -65,6 +67,22 @@ def test_true_boxes_need_no_detector(shapes, predictor, mode, body):
     result = support.train(support.small(shapes, "run", *options, "DATALOADER.NUM_WORKERS", 0))
     assert (result["images"], result["missing_images"]) == (7, [])
     assert any("train/loss_roi_classifier" in point for point in result["run"]["history"]) == (mode == "sgcls")
+
+
+@pytest.mark.parametrize("mode", ["predcls", "sgcls"])
+def test_hlnet_with_the_same_weights_has_the_same_logits_on_both_backends(shapes, mode):
+    weights, outputs = None, []
+    for seed, backend in enumerate(("builtin", "host")):
+        config = support.config(support.small(shapes, "run", *MODES[mode], "BACKEND", backend, "SEED", seed))
+        model, split = support.new_model(config)
+        weights = weights or model.weights()
+        model.load_head(weights, "the builtin backend")
+        hlnet = model.head.eval().predictor.model
+        hlnet.register_forward_hook(
+            lambda _, inputs, output: outputs.append((output.object_logits, output.pair_logits))
+        )
+        predict(model, [Preparer(config, training=False)(split.scenes[0])])
+    torch.testing.assert_close(*outputs, rtol=0, atol=0)
 
 
 def test_both_backends_give_the_frequency_baseline_the_same_scores(shapes):

@@ -34,6 +34,10 @@ DETECTOR = pairs(
         "DATALOADER.NUM_WORKERS": 0,
     }
 )
+# More than the host's union extractor is given at a time.
+MANY_PAIRS = pairs(
+    {"MODEL.ROI_HEADS.DETECTIONS_PER_IMG": 30, "MODEL.RPN.FPN_POST_NMS_TOP_N_TEST": 100, "MODEL.ROI_HEADS.NMS": 0.9}
+)
 STEPS = pairs({"SOLVER.MAX_ITER": 2, "SOLVER.IMS_PER_BATCH": 2, "SOLVER.VAL_PERIOD": 2, "SOLVER.PRE_VAL": False})
 
 
@@ -88,7 +92,11 @@ def write_detector(path, classes=6, *options, config="hlnet.yaml"):
 
 
 def arguments(root, output, *options, config="hlnet.yaml"):
+    return ["--config-file", config, *settings(root, "OUTPUT_DIR", output, *options)]
+
+
+def settings(root, *options):
     """For a run of two steps on the files in `root`."""
     files = ["DATASETS.ROOT", root, "MODEL.PRETRAINED_DETECTOR_CKPT", root / "detector.pth", "GLOVE_DIR", root]
     counts = ["MODEL.ROI_BOX_HEAD.NUM_CLASSES", 6, f"{HEAD}.NUM_CLASSES", 6]  # Only the host's own loop needs these.
-    return ["--config-file", config, *NARROW, *DETECTOR, *STEPS, *files, *counts, "OUTPUT_DIR", output, *options]
+    return [*NARROW, *DETECTOR, *STEPS, *files, *counts, *options]
