@@ -15,7 +15,19 @@ from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cuda", 0)
 _MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "expand_as", "view_as", "_pack_padded_sequence", "lstm"}
-_WAITS = {"item", "tolist", "cpu", "nonzero", "unique", "nms", "__bool__", "__int__", "__float__", "__index__"}
+_WAITS = {
+    "item",
+    "tolist",
+    "cpu",
+    "nonzero",
+    "unique",
+    "unique_consecutive",
+    "nms",
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__index__",
+}
 
 
 def _there(tensor):

@@ -1,13 +1,18 @@
 """Every tensor is on the right device, checked without a GPU."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from sgg_plugins import SceneGraphGenerator
+from sgg_plugins.data import layout
+from sgg_plugins.data.samples import Sample, View
 from tests import support
 from tests.host import tiny
+from tests.host.stages import build, detect
 from tests.placement import pretended_gpu
 from tests.support import HEAD, MODES, OURS, PROJECT
 
@@ -80,3 +85,27 @@ def test_predicting(shapes, trained):
         there = SceneGraphGenerator(trained, ON_GPU)(*given)
     for one, other in zip(there.triplets(), SceneGraphGenerator(trained)(*given).triplets(), strict=True):
         assert one == replace(other, score=pytest.approx(other.score, abs=1e-6))
+
+
+@pytest.mark.host
+def test_the_detector_waits_for_the_device_a_few_times_whatever_the_classes(vg):
+    """The host's own code waits for each level and each class of each image."""
+    waits = {}
+    for fast in (True, False):
+        with pretended_gpu() as gpu:
+            _, model, samples = build(vg, *MODES["sgdet"], *ON_GPU, "FAST_ROUTES", fast, training=True)
+            gpu.waits.clear()
+            assert detect(model, samples).boxes.is_cuda
+        waits[fast] = gpu.waits
+    assert (waits[True]["nms"], waits[False]["nms"]) == (2, 2 * (5 + 5))
+    assert waits[True].total() <= 15
+
+
+def test_the_loader_pins_decoded_images(shapes):
+    scene = layout.read_split(shapes, "train").scenes[0]
+    plain = Sample(scene, View((40, 30)))
+    with patch.object(torch.Tensor, "pin_memory", lambda tensor, *_: tensor.clone()):
+        pinned, left = pin_memory([replace(plain, decoded=plain.pixels()), plain])
+    assert left is plain
+    assert pinned.pixels_on(torch.device("cpu")) is pinned.pinned
+    assert torch.equal(pinned.pinned, plain.pixels_on(torch.device("cpu")))

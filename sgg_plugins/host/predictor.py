@@ -15,11 +15,13 @@ from sgg_plugins.host.additions import Additions
 from sgg_plugins.host.building import Sources, host_config, using
 from sgg_plugins.host.detector import box_list
 from sgg_plugins.host.fast_forms import Levels, accelerate
+from sgg_plugins.host.forks import log_remarks
 from sgg_plugins.host.importing import host_module
 from sgg_plugins.host.patches import install
 from sgg_plugins.host.precision import guard_precision
 from sgg_plugins.models.interface import Output, best_foreground
 from sgg_plugins.relation.predictor import Predictor, Question
+from sgg_plugins.relation.sampling import all_pairs
 from sgg_plugins.settings.config import Config
 
 _BLANK_CHANNELS = 16  # The host's predictors need a feature map, and size their mask network by it.
@@ -41,8 +43,11 @@ class _GivenPairs:
         self.predicates = predicates
         self.related = related
 
-    def prepare_test_pairs(self, *_: Any) -> list[Tensor]:
-        return self.pairs
+    def prepare_test_pairs(self, device: Any, proposals: list[Any]) -> list[Tensor]:
+        """A fork may call this in training too, for a model that looks at all pairs."""
+        if not self.predicates:
+            return self.pairs
+        return [_tensor(all_pairs(len(boxes)), boxes.bbox.device) for boxes in proposals]
 
     def gtbox_relsample(self, proposals: list[Any], *_: Any) -> tuple:
         return proposals, self.predicates, self.pairs, self.related
@@ -57,7 +62,7 @@ class _FromAppearance(nn.Linear):
         return super().forward(torch.cat([proposal.get_field("appearance") for proposal in proposals]))
 
 
-def _shift_plain_poolers(model: nn.Module, offset: float, accelerated: bool) -> None:
+def _shift_plain_poolers(model: nn.Module, offset: float) -> None:
     """Give the host's own pooling the backbone's offset, which the fast form has from `Maps.pyramid`."""
 
     def shift(pooler: nn.Module, inputs: tuple) -> tuple:
@@ -66,7 +71,7 @@ def _shift_plain_poolers(model: nn.Module, offset: float, accelerated: bool) -> 
 
     pooler = host_module("modeling.poolers").Pooler
     for module in model.modules():
-        if isinstance(module, pooler) and not (accelerated and type(module) is pooler):
+        if isinstance(module, pooler) and "forward" not in vars(module):
             module.register_forward_pre_hook(shift)
 
 
@@ -78,6 +83,7 @@ class HostPredictor(Predictor):
     def __init__(self, config: Config, statistics: Statistics, words: WordVectors, backbone: Backbone) -> None:
         super().__init__()
         install()
+        log_remarks(config.head.predictor)
         self.in_sgdet = config.mode == "sgdet"
         self.labels_given = config.labels_given
         self.sees_maps = backbone.out_channels > 0 and not config.frozen_appearance_dim
@@ -103,7 +109,7 @@ class HostPredictor(Predictor):
         if config.fast_routes:
             accelerate(self)
         if self.sees_maps and backbone.offset:
-            _shift_plain_poolers(self, backbone.offset, config.fast_routes)
+            _shift_plain_poolers(self, backbone.offset)
         guard_precision(self)
 
     def forward(self, question: Question) -> Output:
@@ -158,17 +164,17 @@ class HostPredictor(Predictor):
 
 def _given_pairs(question: Question, device: torch.device) -> _GivenPairs:
     """An image without a pair gets the host's placeholder (0, 0)."""
-
-    def tensor(array: np.ndarray) -> Tensor:
-        return torch.tensor(array, dtype=torch.long, device=device)
-
     given = _GivenPairs([], [], [])
     for image in question.pairs:
-        given.pairs.append(tensor(image.ends if len(image.ends) else np.zeros((1, 2))))
+        given.pairs.append(_tensor(image.ends if len(image.ends) else np.zeros((1, 2)), device))
         if image.predicates is not None and image.related is not None:
-            given.predicates.append(tensor(image.predicates if len(image.ends) else np.zeros(1)))
-            given.related.append(tensor(image.related))
+            given.predicates.append(_tensor(image.predicates if len(image.ends) else np.zeros(1), device))
+            given.related.append(_tensor(image.related, device))
     return given
+
+
+def _tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.tensor(array, dtype=torch.long).to(device, non_blocking=True)
 
 
 def _joined(per_image: Sequence[Tensor] | Tensor) -> Tensor:

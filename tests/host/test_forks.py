@@ -12,7 +12,7 @@ from sgg_plugins.data import layout
 from sgg_plugins.host import originals
 from tests import support
 from tests.host import tiny
-from tests.support import HEAD, MODES, OURS, PROJECT
+from tests.support import HEAD, OURS, PROJECT
 
 pytestmark = pytest.mark.host
 RELATION = Path("maskrcnn_benchmark/modeling/roi_heads/relation_head")
@@ -94,17 +94,18 @@ import sys
 from tests import support
 
 sys.modules.setdefault("dill", pickle)  # The checkout imports that package, and does not use it.
-for predictor in sys.argv[1].split():
-    options = "MODEL.ROI_RELATION_HEAD.PREDICTOR", predictor, "OUTPUT_DIR", predictor
-    assert support.cli("train", *sys.argv[2:], *options) == 0
+for predictor, mode in (("HLNetPredictor", "sgdet"), ("ForkHLNetPredictor", "sgcls")):
+    options = f"{support.HEAD}.PREDICTOR", predictor, *support.MODES[mode], "OUTPUT_DIR", predictor
+    assert support.cli("train", *sys.argv[1:], *options) == 0
 """
 
 
 def test_the_official_hlnet_runs_beside_ours(vg):
     """It has a predictor and a key with names of ours, an uncompiled module, and an edited union extractor."""
     fork = checkout("HLNET_ROOT", "HL-Net")
-    arguments = tiny.arguments(vg, ".", *MODES["sgdet"], f"{HEAD}.WORD_VECTORS", "learned", f"{HEAD}.EMBED_DIM", 200)
-    output = on(fork, "-c", TRAIN, "HLNetPredictor ForkHLNetPredictor", *arguments)
+    arguments = tiny.arguments(vg, ".", f"{HEAD}.WORD_VECTORS", "learned", f"{HEAD}.EMBED_DIM", 200)
+    arguments += [f"{HEAD}.MP_LAYER_NUM", 5]  # as in its training scripts
+    output = on(fork, "-c", TRAIN, *arguments)
     assert output.count(NOT_USED) == 2
     assert output.count("HLNetPredictor is not the checkout's model of that name, which is ForkHLNetPredictor") == 1
     assert any(".predictor.model.art." in name for name in support.weights("HLNetPredictor"))

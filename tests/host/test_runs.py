@@ -21,10 +21,12 @@ HOSTS = ["MotifPredictor", "VCTreePredictor", "TransformerPredictor"]
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("predictor", [*OURS, *HOSTS, "FrequencyPredictor"])
-@pytest.mark.parametrize("source", ["ours", "the host's"])
-def test_changing_the_predictor_alone_is_enough(vg, host, source, predictor, mode):
-    config = "configs/kwgnn.yaml" if source == "ours" else host / "configs" / tiny.STOCK
-    arguments = tiny.arguments(vg, "run", f"{HEAD}.PREDICTOR", predictor, *MODES[mode], config=config)
+def test_changing_the_predictor_alone_is_enough(vg, host, predictor, mode):
+    """Our config and the host's come to the same values, so one run stands for both."""
+    options = f"{HEAD}.PREDICTOR", predictor, *MODES[mode]
+    arguments = tiny.arguments(vg, "run", *options, config=host / "configs" / tiny.STOCK)
+    from_ours = tiny.arguments(vg, "run", *options, config="configs/kwgnn.yaml")
+    assert support.config(from_ours).values == support.config(arguments).values
     trained = support.train(arguments)
     assert (trained["predictor"], trained["mode"], trained["missing_images"]) == (predictor, mode, [])
     assert trained["run"]["iteration"] == (0 if predictor == "FrequencyPredictor" else 2)
