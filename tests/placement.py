@@ -11,7 +11,6 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cuda", 0)
 _MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "expand_as", "view_as", "_pack_padded_sequence", "lstm"}
@@ -34,10 +33,20 @@ def _there(tensor):
     return getattr(tensor.untyped_storage(), "on_gpu", False)
 
 
+def _tensors(values):
+    """Those among the values, also in lists and tuples. This runs for every call, where pytree would be slow."""
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += _tensors(value)
+    return found
+
+
 def _put(value, there):
-    for tensor in tree_leaves(value):
-        if isinstance(tensor, Tensor):
-            tensor.untyped_storage().on_gpu = there
+    for tensor in _tensors([value]):
+        tensor.untyped_storage().on_gpu = there
     return value
 
 
@@ -52,7 +61,7 @@ class PretendedGpu(TorchFunctionMode):
             return self._attribute(function, args)
         if name in ("to", "cpu", "cuda"):
             return self._move(name, *args, **kwargs)
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        tensors = _tensors([*args, *kwargs.values()])
         there = any(map(_there, tensors))
         if name != "_parse_to" and (device := kwargs.get("device")) is not None:
             return _put(function(*args, **kwargs | {"device": "cpu"}), torch.device(device).type == "cuda")

@@ -151,5 +151,7 @@ def test_a_package_that_a_fork_lacks_is_named(vg, host):
 
 def test_our_patch_of_the_tools_is_no_difference(host):
     fork = copy_of(host)
-    edit(fork / "tools/relation_train_net.py", "import argparse\n", "import argparse\nimport sgg_plugins.cli\n")
+    if "sgg_plugins" not in (fork / "tools" / "relation_train_net.py").read_text():
+        subprocess.run(["git", "apply", "--unidiff-zero", PROJECT / "patches/sgg-plugins.patch"], check=True, cwd=fork)
+    assert "sgg_plugins" in (fork / "tools" / "relation_train_net.py").read_text()
     assert originals.unused_changes(fork) == []

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -47,6 +48,8 @@ def test_the_hosts_other_predictors(vg, predictor):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_mixed_precision_is_real_and_leaves_the_detector_alone(vg, predictor, dtype, device):
     options, seen = [f"{HEAD}.PREDICTOR", predictor, *MODES["sgdet"], "DTYPE", dtype, "MODEL.DEVICE", device], set()
+    if (predictor, dtype) == ("TransformerPredictor", "float16"):  # The loss scale takes some steps to come down.
+        options += ["SOLVER.MAX_ITER", 9, "SOLVER.TO_VAL", False]
 
     def note(module, inputs, output):
         if isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
@@ -204,6 +207,19 @@ def test_an_sgdet_run_predicts_without_its_data_detector_or_glove(vg, shapes, tm
     assert predicted["bbox"] == tested["bbox"] and max(map(max, predicted["bbox"])) > 96  # in the original's pixels
 
 
+# Runs each command as Python would, but imports PyTorch only once.
+AS_SCRIPTS = """
+import json, runpy, sys
+
+for sys.argv in json.loads(sys.argv[1]):
+    print("Tool", sys.argv[0])
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as end:
+        assert not end.code
+"""
+
+
 def test_the_patched_tools_hand_over(vg, host, tmp_path, monkeypatch):
     patch = PROJECT / "patches" / "sgg-plugins.patch"
     hunks = [hunk.splitlines()[1:] for hunk in patch.read_text().split("\n@@")[1:]]
@@ -212,17 +228,16 @@ def test_the_patched_tools_hand_over(vg, host, tmp_path, monkeypatch):
     for part in ("tools", "configs", "maskrcnn_benchmark"):
         shutil.copytree(host / part, checkout / part, ignore=shutil.ignore_patterns("*.json", "*.ipynb"))
     if "sgg_plugins" not in (checkout / "tools" / "relation_train_net.py").read_text():
-        support.python(
-            "-c",
-            f"import subprocess; subprocess.run(['git', 'apply', '--unidiff-zero', r'{patch}'], check=True)",
-            cwd=checkout,
-        )
+        subprocess.run(["git", "apply", "--unidiff-zero", patch], check=True, cwd=checkout)
     monkeypatch.delenv("SGG_BENCHMARK_ROOT", raising=False)
-    for name, predictor in zip(("hlnet", "kwgnn"), OURS):
-        arguments = tiny.arguments(vg, tmp_path / name, config=f"configs/{name}.yaml")
-        support.python("tools/relation_train_net.py", "--skip-test", *arguments, cwd=checkout)
-        assert "SGG eval:" in support.python("tools/relation_test_net.py", *arguments, cwd=checkout)
-        assert support.result(tmp_path / name)["predictor"] == predictor
+    names, commands = ("hlnet", "kwgnn"), []
+    for name in names:
+        arguments = [str(word) for word in tiny.arguments(vg, tmp_path / name, config=f"configs/{name}.yaml")]
+        commands.append(["tools/relation_train_net.py", "--skip-test", *arguments])
+        commands.append(["tools/relation_test_net.py", *arguments])
+    outputs = support.python("-c", AS_SCRIPTS, json.dumps(commands), cwd=checkout).split("Tool tools/")[1:]
+    assert ["SGG eval:" in output for output in outputs] == [False, True, False, True]
+    assert [support.result(tmp_path / name)["predictor"] for name in names] == OURS
 
 
 def test_a_bad_detector_is_refused_before_training(vg, tmp_path, error):
