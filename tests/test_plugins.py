@@ -301,3 +301,32 @@ def test_an_edited_predictor_in_the_hosts_style_trains_again(shapes, capsys, no_
             compare(shapes, "Linear", "FrequencyPredictor", settings=("BACKEND", "host", "PLUGINS", "linear.py")) == 0
         )
         assert re.findall(r"Running (\w+)", capsys.readouterr().out) == trained
+
+
+SUBSET = """
+import json
+
+from sgg_plugins import register_dataset
+
+
+@register_dataset("subset")
+def read(root, split):
+    names = json.loads((root / "annotations/categories_dict.json").read_text())
+    return names["obj"], names["rel"], json.loads((root / f"annotations/vrd-{split}-anno.json").read_text())[1:]
+"""
+
+
+def test_folds_of_a_data_set_that_a_plugin_cuts_from_the_json_layout(shapes, fresh_registries, error, no_plots):  # noqa: F811
+    write({"subset.py": SUBSET})
+    names = [word for split in demo.SPLITS for word in (f"DATASETS.{split.upper()}", f"subset_{split}")]
+    settings = "PLUGINS", "subset.py", "MODEL.BACKBONE.CONV_BODY", "none", *names
+    for arguments, name in (((), "predcls-seed0"), (("--folds", 2), "predcls-seed0-fold1")):
+        assert compare(shapes, "FrequencyPredictor", "--logit-adjustment", 1, *arguments, settings=settings) == 0
+        (adjusted,) = run_folder("Frequency", name).glob("results/*")
+        fresh_registries()
+        assert "--plugins" in error("evaluate", adjusted)
+        assert support.cli("evaluate", adjusted, "--plugins", "subset.py", "--output", f"{name}.json") == 0
+        assert json.loads(Path(f"{name}.json").read_text())["metrics"] == support.result(adjusted)["metrics"]
+        fresh_registries()
+        assert support.cli("compare", adjusted, "--output", "out") == 0
+        assert "have changed" not in Path("out/report.html").read_text()

@@ -154,6 +154,7 @@ def _of_run(path: Path, folder: Path, arguments: Namespace, read_split: SplitRea
     else:
         split, predictions = _read(path, root, split_name, read_split)
     if path.suffix not in _HOST_SUFFIXES and fingerprint(split) != record["run"]["conditions"]["test data"]:
+        truth.registered(record["dataset"], arguments.plugins)  # A plugin may read the same files in its own way.
         raise UserError(
             f"{folder} was tested on {record['dataset']}, but {root} now holds other annotations for it. "
             "Name the original ones with --dataset-root, or test the run again."

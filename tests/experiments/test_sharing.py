@@ -64,13 +64,22 @@ def test_predcls_with_sgcls(shapes, trained, jobs_in_process, groups):
     assert_same_run(run_folder("HLNet", "sgcls-seed0"), "sgcls")
 
 
+def test_predcls_with_sgcls_through_a_fitted_probe(shapes, jobs_in_process, groups):
+    probe = "MODEL.PROBE.ENABLED", True, "MODEL.PROBE.APPEARANCE_DIM", 4
+    assert compare(shapes, "HLNetPredictor", "--modes", "predcls", "sgcls", settings=probe) == 0
+    assert groups == [2]
+    support.train(support.small(shapes, "sgcls", *probe, *MODES["sgcls"]))
+    assert_same_run(run_folder("HLNet", "sgcls-seed0"), "sgcls")
+
+
 @pytest.mark.host
-def test_a_predictor_of_the_host_with_ours(vg, jobs_in_process, groups):
+@pytest.mark.parametrize("modes", [("predcls", "sgcls"), ("sgdet",)], ids="+".join)
+def test_a_predictor_of_the_host_with_ours(vg, jobs_in_process, groups, modes):
     common = [*tiny.arguments(vg, "ignored")[2:], "SOLVER.TO_VAL", False, "SOLVER.SCHEDULE.TYPE", "WarmupMultiStepLR"]
-    entries = "MotifPredictor", "HLNetPredictor", "--modes", "predcls", "sgcls"
+    entries = "MotifPredictor", "HLNetPredictor", "--modes", *modes
     assert support.cli("compare", *entries, "--output", "out", "--set", *common) == 0
-    assert groups == [4]
-    for name, mode in (("Motif", "sgcls"), ("HLNet", "predcls")):
+    assert groups == [2 * len(modes)]
+    for name, mode in (("Motif", modes[-1]), ("HLNet", modes[0])):
         own = [f"{HEAD}.PREDICTOR", f"{name}Predictor", *MODES[mode], "OUTPUT_DIR", name]
         support.train(["--config-file", "hlnet.yaml", *common, *own])
         assert_same_run(run_folder(name, f"{mode}-seed0"), name)
