@@ -5,6 +5,7 @@ import random
 import shutil
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,7 @@ SOLVER: {{BASE_LR: {rate}, MAX_ITER: {steps}, WARMUP_ITERS: 0, SCHEDULE.TYPE: Wa
 TEST.LOGIT_ADJUSTMENT: {adjustment}
 """
 COMPARED = "table/runs/model/predcls-seed0"
-FOLDERS = ["a", "a", "b", COMPARED]
+FOLDERS = ["a", "b", COMPARED]
 NAMES = ("R@20", "mR@20", "R@50")
 
 
@@ -93,6 +94,8 @@ class User:
         self.shapes = shapes
         self.fresh = fresh
         self.capsys = capsys
+        self.folder = FOLDERS[0]
+        self.edits = []
         self.world = World()
         self.world.write(shapes)
         self.trained = {}  # by folder, the world in which its latest weights were trained
@@ -104,6 +107,12 @@ class User:
         output, error = self.capsys.readouterr()
         assert status in (0, 1) and "Traceback" not in error
         return status == 0, output + error
+
+    def some_folder(self):
+        """Mostly the same as last time, since faults show where one folder sees an edit between two commands."""
+        if self.rng.random() < 0.25:
+            self.folder = self.rng.choice(FOLDERS)
+        return self.folder
 
     def expected(self, folder):
         return self.fresh(self.trained[folder], self.world)
@@ -117,13 +126,15 @@ class User:
         self.tested[shown] = expected, self.world.test_images
 
     def edit(self):
-        field = self.rng.choice(list(EDITS))
+        if not self.edits:
+            self.edits = self.rng.sample(list(EDITS), len(EDITS))  # Each comes in turn.
+        field = self.edits.pop()
         edited = getattr(self.world, field) == EDITS[field]
         self.world = replace(self.world, **{field: getattr(World, field) if edited else EDITS[field]})
         self.world.write(self.shapes)
 
     def train(self):
-        folder, now = self.rng.choice(FOLDERS), self.world.as_trained()
+        folder, now = self.some_folder(), self.world.as_trained()
         before = self.trained.get(folder, now)
         done, output = self.command("train", "--config-file", "model.yaml", "OUTPUT_DIR", folder)
         assert done == (replace(before, steps=now.steps) == now and before.steps <= now.steps), output
@@ -132,7 +143,7 @@ class User:
             self.check_result(output, folder)
 
     def test(self):
-        folder, weights = self.rng.choice(FOLDERS), self.rng.choice(["", "", *self.trained])
+        folder, weights = self.some_folder(), self.rng.choice(["", "", "", self.rng.choice(["", *self.trained])])
         done, output = self.command(
             "test", "--config-file", "model.yaml", "OUTPUT_DIR", folder, "MODEL.WEIGHT", weights
         )
@@ -151,7 +162,7 @@ class User:
                 assert [scores[name] for name in NAMES] == [support.result(expected)["metrics"][n] for n in NAMES]
 
     def predict(self):
-        folder, output = self.rng.choice(FOLDERS), self.rng.choice(["pictures", "pictures", "b"])
+        folder, output = self.some_folder(), self.rng.choice(["pictures", "pictures", "b"])
         image, boxes = self.shapes / "images" / "test_0000.jpg", layout.annotation_file(Path("data"), "test")
         options = "PLUGINS", "offsets.py", "MODEL.DEVICE", "cpu", "TEST.LOGIT_ADJUSTMENT", self.world.adjustment
         if self.command("predict", folder, image, "--boxes", boxes, "--output", output, "--set", *options)[0]:
@@ -186,12 +197,14 @@ def possessions():
     return found
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_sequence_loses_anything_or_shows_a_stale_number(shapes, fresh, capsys, jobs_in_process, monkeypatch, seed):
     monkeypatch.setattr("sgg_plugins.reports.page.plots", lambda *_: [])  # They would take half the time.
     user, owned = User(seed, shapes, fresh, capsys), set()
-    weights = {user.edit: 6, user.train: 4, user.test: 4, user.evaluate: 2, user.predict: 2, user.compare: 2}
-    for action in user.rng.choices(list(weights), list(weights.values()), k=40):
+    commands = [user.train, user.test, user.test, user.evaluate, user.predict, user.compare]
+    rounds = ([*user.rng.sample(commands, 4), user.edit] for _ in range(8))
+    for action in (user.train, *chain.from_iterable(rounds)):
         action()
         user.forget_what_has_moved()
-        assert owned <= (owned := possessions()), action.__name__
+        before, owned = owned, possessions()
+        assert before <= owned, action.__name__
