@@ -208,3 +208,16 @@ def test_no_sequence_loses_anything_or_shows_a_stale_number(shapes, fresh, capsy
         user.forget_what_has_moved()
         before, owned = owned, possessions()
         assert before <= owned, action.__name__
+
+
+def test_each_edit_alone_between_two_tests_of_one_folder(shapes, fresh, capsys):
+    """Chance seldom leaves a single edit between two tests of the same weights."""
+    user = User(0, shapes, fresh, capsys)
+    user.some_folder = lambda: "a"
+    user.train()
+    for field, value in EDITS.items():
+        before = possessions()
+        user.world = replace(World(), **{field: value})
+        user.world.write(shapes)
+        user.test()
+        assert before <= possessions(), field
