@@ -80,17 +80,11 @@ def find_result(run_folder: Path, wanted: dict[str, str]) -> Path | None:
     )
 
 
-def test_together(runs: Sequence[Run], catalog: Catalog, runtime: Runtime, with_validation: bool = False) -> None:
-    """Test runs of one `sharing_key` and one detector. A sweep also scores them `with_validation`."""
+def test_together(runs: Sequence[Run], catalog: Catalog, runtime: Runtime) -> None:
+    """Test runs of one `sharing_key` and one detector."""
     config = runs[0].config
     split = catalog.checked(config, config.test_name).split
     with progress_bar(runtime.is_main) as progress, ExitStack() as stack:
-        validation: dict[Run, float] = {}
-        if with_validation and config.val_name:
-            held_out = catalog.checked(config, config.val_name).split
-            scorings = [Scoring(run, held_out, final=True) for run in runs]
-            score_split(scorings, held_out, runtime, progress)
-            validation = {s.run: list(s.validation_scores().values())[-1] for s in scorings if s.run.error is None}
         tests = []
         for run in alive(runs):
             with run.guarded():
@@ -100,7 +94,7 @@ def test_together(runs: Sequence[Run], catalog: Catalog, runtime: Runtime, with_
         for test in tests:
             if test.run.error is None and runtime.is_main:
                 with test.run.guarded():
-                    test.write(validation.get(test.run))
+                    test.write()
 
 
 class _Test(ExitStack):
@@ -147,7 +141,7 @@ class _Test(ExitStack):
         name = re.sub(r"[^\w.]+", "-", " ".join(words)).strip("-.")[:80]
         return folder / folders.RESULTS / f"{name}-{identity.digest(self.identity)[:8]}"
 
-    def write(self, validation: float | None) -> None:
+    def write(self) -> None:
         run, config, evaluator = self.run, self.run.config, self.scoring.evaluator
         notes = self._notes()
         summary = metrics.summarise(evaluator, self._training_facts(notes))
@@ -156,9 +150,7 @@ class _Test(ExitStack):
             theirs = host_metrics(config, self.split, self._held, self.folder / folders.HOST_RESULTS / self.split.name)
             result |= {"metrics": result["metrics"] | theirs, "evaluator": "host"}
         result["options"] |= config.test.adjustment_options
-        earlier = stored_result(self.folder).get("run", {})  # This very result, if it is tested again.
-        validation = earlier.get("validation") if validation is None else validation
-        result["run"] = self._facts() | {"validation": validation, "diagnostics": self._diagnostics(notes)}
+        result["run"] = self._facts() | {"diagnostics": self._diagnostics(notes)}
         source = {"root": str(dataset_of(config).root(config)), "split": parse_name(config.test_name)[1]}
         result |= {"labels": self.labels, "notes": notes, "source": source}
 

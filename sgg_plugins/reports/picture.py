@@ -12,7 +12,6 @@ from sgg_plugins.evaluation.verdicts import Cause, Verdict, judge
 from sgg_plugins.files import atomic_write
 from sgg_plugins.reports.fonts import font_for
 from sgg_plugins.reports.panels import INK, Edge, Node, graph_panel, photo_panel, ring_order
-from sgg_plugins.reports.panels import _Labels as _Labels
 from sgg_plugins.structures import Mode, Prediction, Scene, Triplet, Vocabulary, box_iou
 
 HIT = "#1b8a3a"

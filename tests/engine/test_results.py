@@ -90,13 +90,6 @@ def test_the_plain_result_keeps_its_place_when_another_comes_first(shapes, run):
     assert support.tested(small(shapes, run)) == run
 
 
-def test_testing_again_keeps_a_sweeps_validation_score(shapes, run):
-    result = support.result(run)
-    result["run"]["validation"] = 12.5
-    (run / "metrics.json").write_text(json.dumps(result))
-    assert support.result(support.tested(small(shapes, run)))["run"]["validation"] == 12.5
-
-
 def test_a_lone_best_checkpoint_is_never_overwritten(shapes, run, error):
     for path in [*run.glob("model_0*"), run / "model_final.pth"]:
         path.unlink()
