@@ -13,7 +13,7 @@ from sgg_plugins import SceneGraphGenerator, Triplet, UserError
 from sgg_plugins.commands import drawing
 from sgg_plugins.data import layout
 from sgg_plugins.host.location import find_host
-from sgg_plugins.reports import fonts, picture
+from sgg_plugins.reports import fonts, panels, picture
 from tests import support
 from tests.engine.reading import predictions
 from tests.host import tiny
@@ -66,7 +66,7 @@ def test_no_label_covers_another_among_thirty_objects(monkeypatch):
     rng, written = np.random.default_rng(0), {}
     corners = rng.uniform(100, 400, (30, 2))
     triplets = [Triplet("", "in front of", "", 1, 2 * i, 2 * i + 1) for i in range(10)]
-    monkeypatch.setattr(picture._Labels, "write", lambda self, text, at, *_: written.setdefault(self, []).append(at))
+    monkeypatch.setattr(panels._Labels, "write", lambda self, text, at, *_: written.setdefault(self, []).append(at))
     picture.draw_scene_graph(
         Image.new("RGB", (640, 480)),
         np.hstack([corners, corners + 40]),
