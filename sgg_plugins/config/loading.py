@@ -68,7 +68,7 @@ def restore_config(
 ) -> Config:
     """The config stored in a checkpoint. It cannot make the program import a file; only `files` and `options` can."""
     # Its data set and loss may come from plugins too, but predicting needs neither.
-    left_out = ("PLUGINS", "PATHS_CATALOG", "MODEL.WEIGHT", "DATASETS.FOLD", f"{HEAD}.LOSS.")
+    left_out = ("PLUGINS", "PATHS_CATALOG", "MODEL.WEIGHT", "DATASETS.FOLD", "DATALOADER.DISK_CACHE_", f"{HEAD}.LOSS.")
     values = {key: value for key, value in saved.items() if not key.startswith(left_out)}
     values |= {f"DATASETS.{role.upper()}": (f"custom_{role}",) for role in ("train", "val", "test")}
     values["TEST.EVALUATOR"] = "streaming"

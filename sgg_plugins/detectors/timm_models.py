@@ -95,8 +95,8 @@ class TokenLinear(nn.Linear):
     """A frozen layer sees the same few shapes again and again, so oneDNN pays at sizes that `linear` leaves alone."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (cpu_routes._ONEDNN_IS_FASTER and cpu_routes._in_float32(input)):
+        if not (cpu_routes.ONEDNN_IS_FASTER and cpu_routes.in_float32(input)):
             return super().forward(input)
-        rows = cpu_routes._as_convolution(nn.functional.conv2d, input.flatten(0, -2), self.weight)
+        rows = cpu_routes.as_convolution(nn.functional.conv2d, input.flatten(0, -2), self.weight)
         output = rows.unflatten(0, input.shape[:-1])
         return output if self.bias is None else output.add_(self.bias)

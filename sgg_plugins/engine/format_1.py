@@ -47,7 +47,7 @@ def migrate(content: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any]:
         trainer |= {"validated": content["iteration"], "names": order, "folded": folded}
 
     tables = upgrade_weights(weights, config[f"{HEAD}.PREDICTOR"], vocabulary)
-    kept = _kept_values(config, own_backbone, is_hosts=not any(name.startswith(_MODEL) for name in weights))
+    kept = _kept_values(config, own_backbone, weights)
     config |= {first: config[second] for second, first in SECOND_NAMES.items()} | kept
     config[f"{HEAD}.LOSS.TYPE"] = "focal" if config[f"{HEAD}.PREDICTOR"] == "KWGNNPredictor" else "cross_entropy"
     return content | {"model": weights, "config": config, "trainer": trainer, "tables": tables, "format_1": kept}
@@ -100,15 +100,17 @@ def _fold_blank_classifier(weights: dict[str, Tensor]) -> list[str]:
     return [layers + name for name in own]
 
 
-def _kept_values(config: dict[str, Any], own_backbone: bool, is_hosts: bool) -> dict[str, Any]:
+def _kept_values(config: dict[str, Any], own_backbone: bool, weights: dict[str, Tensor]) -> dict[str, Any]:
     """Settings that its predictor ignored then and would follow now, at the values that were in effect."""
     predictor, kept = config[f"{HEAD}.PREDICTOR"], dict[str, Any]()
     if predictor not in _PAPERS:
         kept |= {f"{HEAD}.EXTRAS.FOREGROUND_LOSS": 0.0, f"{HEAD}.EXTRAS.LATE_FREQUENCY": 0.0}
-    if is_hosts:
+    if not any(name.startswith(_MODEL) for name in weights):  # one of the host's predictors
         kept |= {f"{HEAD}.EXTRAS.GEOMETRY": False, f"{HEAD}.EXTRAS.DROPOUT": 0.0}
     if predictor == "KWGNNPredictor":
         kept |= {f"{HEAD}.LABEL_SMOOTHING_LOSS": False, f"{HEAD}.PREDICT_USE_BIAS": True}
     if config["BACKEND"] == "host" and own_backbone:
         kept["INPUT.SIZE_ROUNDING"] = "down"
+    if "backbone.body.model.pos_embed" in weights:  # Of a ViT it took the third block.
+        kept["MODEL.BACKBONE.VIT_BLOCK"] = 3
     return kept

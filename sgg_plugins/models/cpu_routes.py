@@ -16,7 +16,7 @@ from sgg_plugins.models.layers import widen
 from sgg_plugins.models.routes import fast_routes_on
 
 # BLAS leaves the AVX-512 units of AMD processors idle, and oneDNN does not. Elsewhere BLAS is at least as fast.
-_ONEDNN_IS_FASTER = torch.backends.cpu.get_cpu_capability() == "AVX512"
+ONEDNN_IS_FASTER = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def applies_to(x: Tensor) -> bool:
@@ -28,7 +28,7 @@ def chunk_size(x: Tensor, on_cpu: int, otherwise: int) -> int:
     return on_cpu if applies_to(x) else otherwise
 
 
-def _in_float32(x: Tensor) -> bool:
+def in_float32(x: Tensor) -> bool:
     return applies_to(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
@@ -65,7 +65,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     rows = len(x) if x.ndim == 2 else 0
     # oneDNN compiles a kernel for each new shape, which only a large product repays.
     large = (rows > 1 and weight.numel() >= 1 << 20) or rows * weight.numel() >= 1 << 29
-    if not (large and _ONEDNN_IS_FASTER and _in_float32(x)):
+    if not (large and ONEDNN_IS_FASTER and in_float32(x)):
         return F.linear(x, weight, bias)
     y: Tensor = _Linear.apply(x, weight)
     return y if bias is None else y + bias
@@ -79,8 +79,8 @@ class _Linear(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         # The kernel is repacked in each call, so the smaller operand plays that part.
         if len(x) > len(weight):
-            return _as_convolution(F.conv2d, x, weight).detach()
-        return _as_convolution(F.conv2d, weight, x).T.contiguous()
+            return as_convolution(F.conv2d, x, weight).detach()
+        return as_convolution(F.conv2d, weight, x).T.contiguous()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:  # type: ignore[override]
@@ -98,12 +98,12 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     slices = [columns.contiguous() for columns in a.split(1024, 1)]
     for columns, target in zip(b.split(1024, 1), result.split(1024, 1)):
         tiles = zip(slices, columns.split(1024))
-        parts = (_as_convolution(F.conv_transpose2d, left, right.contiguous()) for left, right in tiles)
+        parts = (as_convolution(F.conv_transpose2d, left, right.contiguous()) for left, right in tiles)
         target.copy_(reduce(Tensor.add_, parts))
     return result
 
 
-def _as_convolution(convolve: Callable[..., Tensor], rows: Tensor, kernel: Tensor) -> Tensor:
+def as_convolution(convolve: Callable[..., Tensor], rows: Tensor, kernel: Tensor) -> Tensor:
     """The rows become the pixels of a channels-last image.
 
     Dilating a 1×1 kernel changes nothing, but makes PyTorch choose oneDNN on one thread too.
@@ -117,10 +117,10 @@ def _as_convolution(convolve: Callable[..., Tensor], rows: Tensor, kernel: Tenso
 
 def convolve_regions(layer: nn.Conv2d, pooled: Tensor) -> Tensor:
     """`layer(pooled)`, for many small square maps that need no gradient."""
-    usual = _is_3x3(layer, stride=1) and _in_float32(pooled) and not pooled.requires_grad
+    usual = _is_3x3(layer, stride=1) and in_float32(pooled) and not pooled.requires_grad
     large = len(pooled) >= 32 and pooled.shape[1] >= 512
     # With AVX-512, oneDNN's forward pass is just as fast, and only the gradient gains.
-    gains = torch.is_grad_enabled() or not _ONEDNN_IS_FASTER
+    gains = torch.is_grad_enabled() or not ONEDNN_IS_FASTER
     if not (usual and large and gains):
         return layer(pooled)
     y: Tensor = _Winograd.apply(pooled, layer.weight)
@@ -204,7 +204,7 @@ def _winograd_transforms(size: int) -> tuple[Tensor, Tensor, Tensor]:
 def encode_masks(layers: nn.Sequential, box_pairs: Tensor, size: int) -> Tensor:
     """`layers(pair_masks(box_pairs, size))`. Layers other than `MaskEncoder`'s are called as they are."""
     usual = [type(layer) for layer in layers][:5] == [nn.Conv2d, nn.ReLU, nn.Conv2d, nn.ReLU, nn.Flatten]
-    if usual and len(box_pairs) >= 1024 and _in_float32(box_pairs):
+    if usual and len(box_pairs) >= 1024 and in_float32(box_pairs):
         first = cast(nn.Conv2d, layers[0])
         second = cast(nn.Conv2d, layers[2])
         if _is_3x3(first, stride=2) and _is_3x3(second, stride=2) and first.out_channels <= 4:

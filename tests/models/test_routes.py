@@ -23,7 +23,7 @@ from tests.placement import pretended_gpu
 
 @pytest.fixture(autouse=True)
 def _as_with_avx_512(monkeypatch):
-    monkeypatch.setattr(cpu_routes, "_ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr(cpu_routes, "ONEDNN_IS_FASTER", True)
 
 
 def operators(function, *inputs):
