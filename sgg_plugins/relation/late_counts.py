@@ -4,6 +4,9 @@ On a small data set, a frequency table that is used in training holds the very l
 to trust it too much. Mixed in afterwards, it still recalls rare triplets.
 """
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,7 +16,8 @@ from sgg_plugins.models.boxes import PAIR_GEOMETRY_DIM, pair_geometry
 from sgg_plugins.models.counts import ClassCounts, SizedByTheData
 from sgg_plugins.structures import Split
 
-_MOST_OF_A_CLASS_PAIR = 1000  # triplets that LateNeighbours keeps
+_MOST_TRIPLETS = 40_000  # that LateNeighbours keeps, roughly
+_MOST_OF_A_CLASS_PAIR = 1000
 _CHUNK = 512  # pairs, each with up to that many neighbours
 
 
@@ -63,8 +67,10 @@ class LateNeighbours(SizedByTheData):
         self.register_buffer("deviation", torch.ones(PAIR_GEOMETRY_DIM))
 
     def fit(self, training: Split) -> None:
-        scenes = training.scenes
-        subjects, objects, predicates = torch.from_numpy(class_triplets(training)).unbind(1)
+        """Of a large split it takes images from all over."""
+        related = [scene for scene in training.scenes if len(scene.relations)]
+        scenes = related[:: math.ceil(sum(len(scene.relations) for scene in related) / _MOST_TRIPLETS)]
+        subjects, objects, predicates = torch.from_numpy(class_triplets(replace(training, scenes=scenes))).unbind(1)
         boxes = np.concatenate([scene.boxes[scene.relations[:, :2]] for scene in scenes])
         sizes = np.repeat([scene.size for scene in scenes], [len(scene.relations) for scene in scenes], axis=0)
         geometry = pair_geometry(torch.from_numpy(boxes).float(), torch.from_numpy(sizes).float())

@@ -10,6 +10,7 @@ from sgg_plugins.data.statistics import Statistics
 from sgg_plugins.errors import UserError
 from sgg_plugins.models.boxes import pair_geometry
 from sgg_plugins.models.counts import ClassCounts
+from sgg_plugins.relation import late_counts
 from sgg_plugins.relation.late_counts import LateFrequency, LateNeighbours
 from sgg_plugins.relation.predictor import class_counts
 from tests.support import config, new_model, small
@@ -87,3 +88,10 @@ def test_late_neighbours_count_each_triplet_by_its_likeness_and_are_saved(split)
     expected = torch.stack([mixed(*row, 0.3, 3) for row in zip(probabilities, counts)])
     assert not torch.allclose(expected, probabilities)
     torch.testing.assert_close(loaded(probabilities, subjects, objects, geometry), expected)
+
+
+def test_late_neighbours_keep_a_sample_of_a_large_split(split, monkeypatch):
+    monkeypatch.setattr(late_counts, "_MOST_TRIPLETS", 20)
+    neighbours = LateNeighbours(len(split.vocabulary.objects), 0.3)
+    neighbours.fit(split)
+    assert 0 < len(neighbours.sparse_geometry) < 40 < sum(len(scene.relations) for scene in split.scenes)
