@@ -3,8 +3,8 @@
 import ast
 import hashlib
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,12 @@ def files_behind(paths: Iterable[Path], host: Path | None = None) -> dict[str, P
     known = {"sgg_plugins": OUR_ROOT} | ({"maskrcnn_benchmark": host} if host else {})
     found: dict[Path, Path] = {}
     waiting = [(path.resolve(), _root_of(path.resolve(), known)) for path in paths]
+    home_of = cache(_home_of)  # Most files import the same few libraries.
     while waiting:
         path, root = waiting.pop()
         if path not in found:
             found[path] = root
-            waiting += _imported_files(path, root, known)
+            waiting += _imported_files(path, root, known, home_of)
             if path.relative_to(root).parts[0] not in known:  # Python runs a user's packages before their modules.
                 packages = (root / folder / "__init__.py" for folder in path.relative_to(root).parents[:-1])
                 waiting += [(file, root) for file in packages if file.is_file()]
@@ -61,7 +62,9 @@ def _root_of(path: Path, known: Mapping[str, Path]) -> Path:
     return next((root for name, root in known.items() if path.is_relative_to(root / name)), import_root(path))
 
 
-def _imported_files(path: Path, root: Path, known: Mapping[str, Path]) -> Iterator[tuple[Path, Path]]:
+def _imported_files(
+    path: Path, root: Path, known: Mapping[str, Path], home_of: Callable[[str, Path], Path | None]
+) -> Iterator[tuple[Path, Path]]:
     for name in sorted(imported_names(path)):
         parts = name.lstrip(".").split(".")
         if dots := len(name) - len(name.lstrip(".")):
@@ -71,7 +74,7 @@ def _imported_files(path: Path, root: Path, known: Mapping[str, Path]) -> Iterat
         if parts[0] in _FOLLOWED:
             home = known.get(parts[0]) if parts[1:] and parts[1] in _FOLLOWED[parts[0]] else None
         else:
-            home = _home_of(parts[0], root)
+            home = home_of(parts[0], root)
         if home:
             module = home.joinpath(*parts)
             candidates = [module.with_name(f"{module.name}.py"), module / "__init__.py"]
@@ -107,16 +110,16 @@ def _parse(source: bytes) -> tuple[str, frozenset[str]]:
         elif isinstance(node, ast.ImportFrom):
             module = "." * node.level + (node.module or "")
             names |= {module, *(f"{module}{'.' if node.module else ''}{alias.name}" for alias in node.names)}
-    return hashlib.sha256(repr(_essence(tree)).encode()).hexdigest()[:12], frozenset(names)
+    return hashlib.sha256(repr(essence(tree)).encode()).hexdigest()[:12], frozenset(names)
 
 
-def _essence(node: Any) -> Any:
+def essence(node: Any) -> Any:
     """The syntax tree without docstrings and empty fields, so that it is the same in every version of Python."""
     if isinstance(node, list):
-        return [_essence(item) for item in node if not _is_docstring(item)]
+        return [essence(item) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):
         return node
-    parts = ((name, _essence(value)) for name, value in ast.iter_fields(node) if name != "kind")
+    parts = ((name, essence(value)) for name, value in ast.iter_fields(node) if name != "kind")
     return type(node).__name__, [(name, value) for name, value in parts if value is not None and value != []]
 
 

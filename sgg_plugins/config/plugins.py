@@ -18,7 +18,7 @@ from sgg_plugins.data.datasets import DATASETS
 from sgg_plugins.detectors.interface import DETECTORS
 from sgg_plugins.errors import UserError
 from sgg_plugins.host import patches
-from sgg_plugins.host.location import PACKAGE
+from sgg_plugins.host.location import PACKAGE, RELATION_HEAD
 from sgg_plugins.models.registry import PREDICTORS
 from sgg_plugins.relation.criterion import LOSSES
 from sgg_plugins.settings.values import merge
@@ -110,7 +110,8 @@ def _withdraw(slots: Iterable[Slot]) -> None:
 
 def _import(path: Path, plugin: Plugin) -> None:
     """Import the file and note its entries, which `load_plugins` then registers."""
-    if any(name.startswith(PACKAGE) for file in plugin.files.values() for name in imported_names(file)):
+    names_the_host = any(name.startswith(PACKAGE) for file in plugin.files.values() for name in imported_names(file))
+    if names_the_host or _is_cut_from_the_host(path) or path.is_relative_to(import_root(path) / PACKAGE):
         patches.install()
     outdated = _forget_outdated_modules(plugin)
     before = _registered()
@@ -188,15 +189,22 @@ def _importing_from(root: Path) -> Iterator[None]:
             sys.path.append(str(root))
 
 
+def _is_cut_from_the_host(path: Path) -> bool:
+    """A file with relative imports and no package was written to lie beside the host's predictors."""
+    return import_root(path) == path.parent and any(name.startswith(".") for name in imported_names(path))
+
+
 def _import_file(path: Path) -> None:
     """Under its own name, so that a sibling or the user's program that imports it gets the same module."""
     name = ".".join(path.relative_to(import_root(path)).with_suffix("").parts).removesuffix(".__init__")
     taken = name in sys.modules and Path(getattr(sys.modules[name], "__file__", None) or "").resolve() != path
-    usable = path.suffix == ".py" and "." not in path.stem
+    usable = path.suffix == ".py" and "." not in path.stem and not _is_cut_from_the_host(path)
     if usable and not taken and name not in sys.stdlib_module_names:
         import_module(name)
         return
     name = f"sgg_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    if _is_cut_from_the_host(path):
+        name = ".".join([*RELATION_HEAD.parts, name])
     spec = spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise UserError(f"PLUGINS names {path}, which is not a .py file.")

@@ -31,7 +31,7 @@ from sgg_plugins.errors import UserError, some
 from sgg_plugins.evaluation import metrics
 from sgg_plugins.evaluation.metrics import METRICS_FILE, OUTCOMES_FILE, TrainingFacts
 from sgg_plugins.files import atomic_write, read_json, write_json, write_text
-from sgg_plugins.host import location
+from sgg_plugins.host import forks, location
 from sgg_plugins.host.evaluation import host_metrics
 from sgg_plugins.settings.config import Config
 from sgg_plugins.settings.head import HEAD
@@ -212,6 +212,8 @@ class _Test(ExitStack):
             notes.append(
                 "It was trained by version 0.1.0, with the configs and code of that version, which may differ."
             )
+        if run.config.host_backbone or run.config.predictor_is_hosts:
+            notes += forks.remarks(location.require_host(), run.config.head.predictor)
         return notes
 
     def _training_facts(self, notes: list[str]) -> TrainingFacts:

@@ -12,7 +12,7 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
-from sgg_plugins.sources import _essence
+from sgg_plugins.sources import essence
 
 PACKAGE = "maskrcnn_benchmark"
 _RELATION = "modeling.roi_heads.relation_head"
@@ -124,4 +124,4 @@ def _defined_in(parent: Any) -> list[Any]:
 
 
 def _digest(nodes: list[Any]) -> str:
-    return hashlib.sha256(repr(_essence(nodes)).encode()).hexdigest()[:12]
+    return hashlib.sha256(repr(essence(nodes)).encode()).hexdigest()[:12]

@@ -83,6 +83,7 @@ def test_penet_is_compared_with_ours(vg, shapes):
     assert sorted(found) == sorted(names)
     run = found[names[0]]["run"]
     assert (run["host"]["folder"], run["host"]["unused_changes"]) == (str(fork), ["training loop", "evaluator"])
+    assert f"{NOT_USED}: training loop, evaluator." in Path("output/compare/report.html").read_text("utf-8")
     assert any(point.get("train/loss_dis", 0) > 0 for point in run["history"])
     weights = support.weights(next(Path("output/compare").rglob(f"*{names[0]}*/**/model_final.pth")).parent)
     assert weights["roi_heads.relation.predictor.rel_embed.weight"][-1].mean() == pytest.approx(55 / 50, abs=0.01)

@@ -117,6 +117,7 @@ ROUTES = {
         "statistics": "dict(maskrcnn_benchmark.data.get_dataset_statistics(cfg))",
         "vectors": f"{UTILS}.obj_edge_vectors(names, cfg.GLOVE_DIR, wv_dim=cfg.{HEAD}.EMBED_DIM)",
     },
+    "Relative": {"imports": "from ....data import get_dataset_statistics\nfrom .utils_motifs import obj_edge_vectors"},
     "ThroughMotif": {
         "imports": "from maskrcnn_benchmark.modeling.roi_heads.relation_head.roi_relation_predictors import *",
         "vectors": "MotifPredictor(config, width).context_layer.obj_embed1.weight.detach()",
