@@ -153,7 +153,8 @@ def test_the_packaged_configs_keep_their_old_values_for_old_runs(words):
     files = [word for word in words.split() if word.endswith(".yaml")]
     options = [word for word in words.split() if word not in files]
     config = resolve(files, options, format_1={})
-    later = {key: setting.default for key, setting in keys.settings_in_use(config).items() if key not in NOT_STORED}
+    declared = keys.settings_in_use(config).keys() & keys.declared_settings().keys() - set(NOT_STORED)
+    later = {key: keys.declared_settings()[key].default for key in declared}
     later[f"{HEAD}.LOSS.TYPE"] = "focal" if config.head.predictor == "KWGNNPredictor" else "cross_entropy"
     later |= {first: CONFIGS[words][second] for second, first in SECOND_NAMES.items()}
     expected, values = json.loads(json.dumps([later | CONFIGS[words], config.values]))
