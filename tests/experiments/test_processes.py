@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -36,7 +37,9 @@ def has_ended(process):
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL", "Ctrl-C"])
 def test_children_save_and_end_with_compare(shapes, jobs_in_process, ending):
     words = command(shapes, "FaultyPredictor", settings=faulty("wait"))
-    parent = subprocess.Popen([sys.executable, "-m", "sgg_plugins", *map(str, words)], start_new_session=True)
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job of a shell ignores it.
+    arguments = [sys.executable, "-m", "sgg_plugins", *map(str, words)]
+    parent = subprocess.Popen(arguments, start_new_session=True, preexec_fn=heed_ctrl_c)
     try:
         wait_until(lambda: Path("waiting").exists() or parent.poll() is not None)
         (child,) = psutil.Process(parent.pid).children()
