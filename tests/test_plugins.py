@@ -235,6 +235,7 @@ def test_a_plugin_replaces_one_of_ours_only_for_the_configs_that_name_it():
 def test_a_plugin_that_the_program_has_imported_is_the_same_module(monkeypatch):
     write({"mine.py": NESTED.format(imports="SCALE = 1", name="MinePredictor")})
     monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "mine", raising=False)  # another test's
     module = __import__("mine")
     assert type(settings_of(chosen("mine.py"))) is module.Settings
     assert "mine.py" not in identity.code_of(chosen("mine.py", name="HLNetPredictor"))

@@ -17,6 +17,7 @@ from sgg_plugins.host import selection
 from sgg_plugins.host.originals import is_original, is_plain
 from sgg_plugins.models import cpu_routes
 from sgg_plugins.models.boxes import distinct_unions
+from sgg_plugins.models.cpu_routes import ONEDNN_IS_FASTER, in_float32
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.models.layers import in_chunks
 
@@ -108,6 +109,10 @@ class _FoldedConvolution:
                 self._state = state
                 self._kept = self._folded()
             weight, bias = self._kept
+            if ONEDNN_IS_FASTER and in_float32(x):  # On one thread, F.conv2d would not use it for a 1×1 kernel.
+                return torch.mkldnn_convolution(
+                    x, weight, bias, layer.padding, layer.stride, layer.dilation, layer.groups
+                )
         return F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
 
     def _folded(self) -> tuple[Tensor, Tensor]:
