@@ -109,11 +109,10 @@ class _FoldedConvolution:
                 self._state = state
                 self._kept = self._folded()
             weight, bias = self._kept
-            if ONEDNN_IS_FASTER and in_float32(x):  # On one thread, F.conv2d would not use it for a 1×1 kernel.
-                return torch.mkldnn_convolution(
-                    x, weight, bias, layer.padding, layer.stride, layer.dilation, layer.groups
-                )
-        return F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
+        dilation = layer.dilation
+        if layer.kernel_size == (1, 1) and ONEDNN_IS_FASTER and in_float32(x):
+            dilation = (1, 2)  # It changes nothing, but makes PyTorch choose oneDNN on one thread too.
+        return F.conv2d(x, weight, bias, layer.stride, layer.padding, dilation, layer.groups)
 
     def _folded(self) -> tuple[Tensor, Tensor]:
         layer, norm = self.convolution, self.norm
