@@ -107,8 +107,8 @@ def test_the_official_hlnet_runs_beside_ours(vg):
     arguments = tiny.arguments(vg, ".", f"{HEAD}.WORD_VECTORS", "learned", f"{HEAD}.EMBED_DIM", 200)
     arguments += [f"{HEAD}.MP_LAYER_NUM", 5]  # as in its training scripts
     output = on(fork, "-c", TRAIN, *arguments)
-    assert output.count(NOT_USED) == 2
-    assert output.count("HLNetPredictor is not the checkout's model of that name, which is ForkHLNetPredictor") == 1
+    assert output.count(NOT_USED) == 4  # for each of the two runs, at its start and with its result
+    assert output.count("HLNetPredictor is not the checkout's model of that name, which is ForkHLNetPredictor") == 2
     assert any(".predictor.model.art." in name for name in support.weights("HLNetPredictor"))
     assert "roi_heads.relation.predictor.hmp_ws.weight" in support.weights("ForkHLNetPredictor")
 
