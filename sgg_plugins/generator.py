@@ -29,7 +29,7 @@ from sgg_plugins.files import read_json
 from sgg_plugins.host import location, visual_genome
 from sgg_plugins.reports.picture import draw_against_truth, draw_scene_graph
 from sgg_plugins.settings.config import Config
-from sgg_plugins.structures import Detected, Mode, Prediction, Scene, Triplet, Vocabulary, clip_boxes
+from sgg_plugins.structures import Detected, Mode, Prediction, Scene, Triplet, Vocabulary, usable_detections
 from sgg_plugins.weights import weights_digest
 
 
@@ -176,10 +176,9 @@ class SceneGraphGenerator:
             prediction = self._predict(scene)
         else:
             limits = config.model.roi_heads
-            kept = np.flatnonzero(detected.scores > limits.score_thresh)[: limits.detections_per_img]
-            boxes = clip_boxes(detected.boxes[kept], scene.size)
-            prediction = self._predict(replace(scene, boxes=boxes, labels=detected.labels[kept], detected=None))
-            prediction = replace(prediction, scores=prediction.scores * detected.scores[kept]).ranked()
+            usable = usable_detections(scene, limits.score_thresh, limits.detections_per_img)
+            prediction = self._predict(replace(scene, boxes=usable.boxes, labels=usable.labels, detected=None))
+            prediction = replace(prediction, scores=prediction.scores * usable.scores).ranked()
         mode = self.mode if detected is None else "sgdet"
         nms_iou = relation_nms.threshold(mode) if config.test.relation.nms else None
         return SceneGraph(scene, self._adjust(prediction), self.vocabulary, mode, nms_iou)

@@ -29,7 +29,7 @@ class Vocabulary:
 class Detected:
     """One image's detections, best first."""
 
-    boxes: np.ndarray  # [N, 4] float32: x1, y1, x2, y2 in the original's pixels, not clipped
+    boxes: np.ndarray  # [N, 4] float32: x1, y1, x2, y2 in the original's pixels; a scene's are not clipped
     labels: np.ndarray  # [N] int64, from 1
     scores: np.ndarray  # [N] float32
 
@@ -121,3 +121,21 @@ def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     area_a, area_b = ((x[..., 2] - x[..., 0] + 1) * (x[..., 3] - x[..., 1] + 1) for x in (a, b))
     common = width * height
     return common / (area_a + area_b - common)
+
+
+def matched_labels(boxes: np.ndarray, true_boxes: np.ndarray, true_labels: np.ndarray, min_iou: float) -> np.ndarray:
+    """[N]: the label of the true box that each detection overlaps most, or 0 if that is too little."""
+    if len(true_boxes) == 0:
+        return np.zeros(len(boxes), np.int64)
+    overlaps = box_iou(true_boxes[:, None], boxes)
+    return np.where(overlaps.max(0) >= min_iou, true_labels[overlaps.argmax(0)], 0)
+
+
+def usable_detections(scene: Scene, min_score: float, most: int) -> Detected:
+    """The best `most` of the scene's detections above `min_score`, clipped to the image."""
+    found = scene.detected
+    assert found is not None
+    kept = np.flatnonzero(found.scores > min_score)[:most]
+    return Detected(
+        boxes=clip_boxes(found.boxes[kept], scene.size), labels=found.labels[kept], scores=found.scores[kept]
+    )

@@ -19,7 +19,7 @@ from sgg_plugins.errors import UserError
 from sgg_plugins.models.boxes import pair_geometry
 from sgg_plugins.models.graph import Graph
 from sgg_plugins.settings.config import Config
-from sgg_plugins.structures import Mode, Vocabulary, box_iou, clip_boxes
+from sgg_plugins.structures import Mode, Vocabulary, matched_labels, usable_detections
 
 
 @dataclass(frozen=True)
@@ -157,10 +157,10 @@ class Detector(nn.Module):
         if labels is None or len(labels) == 0:
             nothing = self._tensor(np.zeros(0, np.int64))
             return torch.zeros(0, self.num_objects, device=self.device), nothing, nothing
-        truth = []
-        for sample, boxes in zip(samples, found.per_image(found.boxes)):
-            overlaps = box_iou(boxes[:, None], sample.boxes)
-            truth.append(sample.scene.labels[overlaps.argmax(1)] * (overlaps.max(1) >= self.settings.fg_iou_threshold))
+        truth = [
+            matched_labels(boxes, sample.boxes, sample.scene.labels, self.settings.fg_iou_threshold)
+            for sample, boxes in zip(samples, found.per_image(found.boxes))
+        ]
         true_labels = self._tensor(np.concatenate(truth))
         logits = probe.logits(Regions.of(maps, samples, [own.boxes for own in found.images]), of_training_images=True)
         return logits[true_labels > 0], labels[true_labels > 0], true_labels[true_labels > 0]
@@ -201,10 +201,8 @@ class Detector(nn.Module):
     def _from_file(self, sample: Sample, training: bool) -> Found:
         """A file holds one label a box, so that label is certain and the score says how likely the box is an object."""
         scene = sample.scene
-        assert scene.detected is not None
-        kept = np.flatnonzero(scene.detected.scores > self.settings.score_thresh)[: self.settings.detections_per_img]
-        boxes = clip_boxes(scene.detected.boxes[kept], scene.size)
-        labels, scores = scene.detected.labels[kept], scene.detected.scores[kept]
+        usable = usable_detections(scene, self.settings.score_thresh, self.settings.detections_per_img)
+        boxes, labels, scores = usable.boxes, usable.labels, usable.scores
         if training and self.add_true_boxes:
             boxes = np.concatenate([scene.boxes, boxes])
             labels = np.concatenate([scene.labels, labels])

@@ -38,7 +38,7 @@ _HEAD_NAMES = {
     "propagation.": "score_propagation.",
     "late_neighbours.": "late_neighbours.",
 }
-_OF_THE_HEAD = ("roi_heads.relation.", "roi_classifier.", "score_propagation.", "late_neighbours.")
+_OF_THE_HEAD = tuple(_HEAD_NAMES.values())
 _BOX_LAYERS = "roi_heads.box.feature_extractor."
 _COPIES = ("roi_heads.relation.box_feature_extractor.", "roi_heads.relation.union_feature_extractor.feature_extractor.")
 

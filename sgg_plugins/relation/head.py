@@ -20,7 +20,7 @@ from sgg_plugins.relation.predictor import Predictor, Question, class_counts
 from sgg_plugins.relation.propagation import ScorePropagation
 from sgg_plugins.relation.sampling import Pairs, Sampler, all_pairs, graph_rows, predicate_matrix
 from sgg_plugins.settings.config import Config
-from sgg_plugins.structures import Prediction, box_iou
+from sgg_plugins.structures import Prediction, box_iou, matched_labels
 
 
 class RelationHead(nn.Module):
@@ -143,7 +143,9 @@ class RelationHead(nn.Module):
         else:
             boxes, matched = detections.per_image(detections.boxes), detections.joined("true_labels")
             if matched is None:
-                labels = [sampler.match(own, s.boxes, s.scene.labels) for own, s in zip(boxes, samples)]
+                labels = [
+                    matched_labels(own, s.boxes, s.scene.labels, sampler.min_iou) for own, s in zip(boxes, samples)
+                ]
             else:
                 labels = detections.per_image(matched)
             pairs = [

@@ -68,13 +68,6 @@ class Sampler:
         background = (truth == 0) & ~np.eye(len(truth), dtype=bool)
         return self._capped(positives, background, truth > 0, rng)
 
-    def match(self, boxes: np.ndarray, true_boxes: np.ndarray, true_labels: np.ndarray) -> np.ndarray:
-        """[N]: the label of the true box that each detection overlaps most, or 0 if that is too little."""
-        if len(true_boxes) == 0:
-            return np.zeros(len(boxes), np.int64)
-        overlaps = box_iou(true_boxes[:, None], boxes)
-        return np.where(overlaps.max(0) >= self.min_iou, true_labels[overlaps.argmax(0)], 0)
-
     def of_detections(
         self,
         boxes: np.ndarray,

@@ -15,6 +15,7 @@ from sgg_plugins.host import operators, selection
 from sgg_plugins.host.importing import host_module
 from sgg_plugins.relation.decoding import late_nms
 from sgg_plugins.relation.sampling import Sampler
+from sgg_plugins.structures import matched_labels
 
 pytestmark = pytest.mark.host
 RELATION = "modeling.roi_heads.relation_head"
@@ -117,7 +118,7 @@ def test_proposals_get_the_hosts_labels(seed, sizes):
     ours, theirs = ([selection.box_list(*image) for image in zip(boxes, sizes)] for _ in range(2))
     assert_same(selection.label_proposals(sampler, ours, targets), sampler.assign_label_to_proposals(theirs, targets))
     for own, target, proposal in zip(boxes, targets, theirs):
-        matched = Sampler(1, 1).match(own.numpy(), target.bbox.numpy(), target.get_field("labels").numpy())
+        matched = matched_labels(own.numpy(), target.bbox.numpy(), target.get_field("labels").numpy(), 0.5)
         assert matched.tolist() == proposal.get_field("labels").tolist()
 
 
@@ -145,7 +146,7 @@ def sampled_by_both(seed, true_boxes, sampler):
         theirs = stock.gtbox_relsample([target.copy_with_fields("labels")], [target])
     else:
         boxes = torch.cat([target.bbox, target.bbox + torch.randint(2, (5, 4)), whole_boxes(4)])
-        labels = sampler.match(boxes.numpy(), *true)
+        labels = matched_labels(boxes.numpy(), *true, sampler.min_iou)
         ours = sampler.of_detections(boxes.numpy(), labels, *true, truth.numpy(), rng)
         theirs = stock.detect_relsample([selection.box_list(boxes, (64, 64), labels=torch.tensor(labels))], [target])
     _, (predicates,), (ends,), (related,) = theirs
